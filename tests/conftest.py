@@ -1,0 +1,114 @@
+"""Fixtures of the black-box tests. All workers share one broker; a test that disturbs one starts its own `Cluster`."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from harness.app import App
+from harness.kafka import Cluster, Kafka
+from harness.sidecar import Sidecar
+from harness.util import unique
+
+BROKER = pytest.StashKey[Cluster]()
+SIDECARS = pytest.StashKey[list[Sidecar]]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run long and large tests at their full duration and size")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--full"):
+        for item in items:
+            item.add_marker(pytest.mark.timeout(3600), append=False)
+
+
+def shared_broker(config):
+    if BROKER not in config.stash:
+        config.stash[BROKER] = cluster = Cluster(jvm_args=["-Xmx1g"])
+        config.add_cleanup(cluster.close)
+        cluster.start()
+    return config.stash[BROKER].bootstrap
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["bootstrap"] = shared_broker(node.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for sidecar in item.stash.get(SIDECARS, []):
+            report.sections.append((f"log of {sidecar.name}", sidecar.logs[-6000:]))
+    return report
+
+
+@pytest.fixture(scope="session")
+def full(pytestconfig):
+    return pytestconfig.getoption("--full")
+
+
+@pytest.fixture(scope="session")
+def kafka(pytestconfig):
+    worker = getattr(pytestconfig, "workerinput", None)
+    return Kafka(worker["bootstrap"] if worker else shared_broker(pytestconfig))
+
+
+@pytest.fixture
+def group():
+    return unique("group")
+
+
+@pytest.fixture
+def topic(kafka):
+    """A new topic of one partition; `kafka.grow_topic` gives it more."""
+    return kafka.create_topic()
+
+
+@pytest.fixture
+def dead_letter_topic(kafka):
+    """Only a sidecar given `dead_letter={"topic": dead_letter_topic}` uses it."""
+    return kafka.create_topic(unique("dead-letters"), config={"compression.type": "uncompressed"})
+
+
+@pytest.fixture
+def make_app():
+    """Starts an `App` with these arguments."""
+    with ExitStack() as apps:
+        yield lambda *args, **options: apps.enter_context(App(*args, **options))
+
+
+@pytest.fixture
+def app(make_app):
+    """Answers 200 until the test sets `app.handler`."""
+    return make_app()
+
+
+@pytest.fixture
+def make_sidecar(request, tmp_path):
+    """Makes a `Sidecar` from layers of settings, not started and tied to no broker, topic or app."""
+    made = request.node.stash[SIDECARS] = []
+
+    def make(*layers, env=None):
+        made.append(Sidecar(tmp_path, *layers, env=env))
+        return made[-1]
+
+    yield make
+    for sidecar in made:
+        sidecar.close()
+    for sidecar in made:
+        assert "panicked at" not in sidecar.logs, sidecar.logs[-4000:]
+
+
+@pytest.fixture
+def sidecar(kafka, topic, group, app, make_sidecar):
+    """Starts a sidecar from `topic` to `app` in `group`. Keywords are sections: `sidecar(workers={"threads": 2})`."""
+    wiring = {"kafka": {"brokers": [kafka.bootstrap], "group": group, "topics": [topic]}, "app": {"url": app.url}}
+
+    def make(start=True, env=None, **sections):
+        made = make_sidecar(wiring, sections, env=env)
+        return made.start() if start else made
+
+    return make
