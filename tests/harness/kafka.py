@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin._config import AlterConfigOpType, ConfigEntry, ConfigResource
+from confluent_kafka.admin._listoffsets import OffsetSpec
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from harness import wire
@@ -90,6 +92,11 @@ class Kafka:
         self.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
         self._wait_for_leaders(topic, partitions)
 
+    def configure_topic(self, topic: str, name: str, value: object) -> None:
+        entry = ConfigEntry(name, str(value), incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource("topic", topic, incremental_configs=[entry])
+        self.admin.incremental_alter_configs([resource])[resource].result()
+
     def delete_topic(self, topic: str) -> None:
         self.admin.delete_topics([topic])[topic].result()
         wait_until(lambda: not self.partitions(topic), f"{topic} to go")
@@ -158,6 +165,15 @@ class Kafka:
         finally:
             consumer.close()
         return sorted(records, key=lambda record: record.coordinates)
+
+    def wait_records(self, topic: str, count: int, timeout: float = 30) -> list[Record]:
+        """`read`, once the topic has that many."""
+        wait_until(
+            lambda: sum(self.end_offsets(topic).values()) >= count,
+            lambda: f"{count} records in {topic}, which ends at {self.end_offsets(topic)}",
+            timeout,
+        )
+        return self.read(topic)
 
     def start_offsets(self, topic: str) -> dict[int, int]:
         return self._offsets(topic, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
