@@ -1,0 +1,38 @@
+"""The apps in examples/apps work, and the manual shows them as they are."""
+
+import pytest
+
+from harness.kafka import Record
+from harness.servers import BUILT, GUNICORN, serve
+from harness.util import ROOT
+
+EXAMPLES = ROOT / "examples" / "apps"
+COMMANDS = {"app.py": [*GUNICORN, "app:app"], "app.mjs": ["node", "app.mjs"], "app.go": [BUILT / "example"]}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_an_example_app_handles_orders_and_rejects_bad_json(
+    name, kafka, topic, group, dead_letter_topic, sidecar, tmp_path
+):
+    tea, broken, jam = kafka.produce(
+        topic, [Record('{"item":"tea"}', "zoë a+b"), Record("{", "zoë a+b"), Record('{"item":"jam"}', "zoë a+b")]
+    )
+    with serve(COMMANDS[name], EXAMPLES, tmp_path) as server:
+        sidecar(app={"url": server.url}, dead_letter={"topic": dead_letter_topic})
+        kafka.wait_caught_up(group, topic)
+
+    assert [line for line in server.output.read_text().splitlines() if topic in line] == [
+        f'"{topic}/0/0/{tea.timestamp}" zoë a+b tea',
+        f'"{topic}/0/2/{jam.timestamp}" zoë a+b jam',
+    ]
+    [letter] = kafka.read(dead_letter_topic)
+    assert (letter.header("dead-letter-offset"), letter.header("dead-letter-reason")) == (
+        str(broken.offset),
+        "rejected",
+    )
+
+
+def test_the_manual_shows_every_example_app_as_it_is():
+    manual = (ROOT / "docs" / "app-contract.md").read_text()
+    assert {path.name for path in EXAMPLES.iterdir() if path.is_file()} == set(COMMANDS)
+    assert [name for name in COMMANDS if f"\n{(EXAMPLES / name).read_text()}```\n" not in manual] == []
