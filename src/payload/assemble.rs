@@ -1,0 +1,230 @@
+//! From records as Kafka holds them to the message that the app gets: joined, decoded and checked.
+
+use std::io::{self, BufRead, Read};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+
+use super::body::Body;
+use super::chunk::ChunkFormat;
+use super::codec::{CONTENT_ENCODING, Encoding, UNCOMPRESSED_SIZE};
+use super::record::{Header, Record, decimal};
+use super::store::{BLOCK, Part, Reread, Store, fill, with_block};
+use super::{Defect, Reason};
+
+/// How long a body waits for room in the spill before it is put off.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A message as it came from Kafka.
+#[derive(Clone, Debug)]
+pub enum Content {
+    /// A record that the app can get as it is.
+    Plain(Record),
+    Parts(Arc<Parts>),
+}
+
+#[derive(Debug)]
+pub struct Parts {
+    /// In the order of their indexes; never empty.
+    pub parts: Vec<Part>,
+    pub chunked: bool,
+    pub defect: Option<Defect>,
+}
+
+impl Content {
+    /// The offset and timestamp that the app is told: those of the record that came last.
+    pub fn coordinates(&self) -> (i64, Option<i64>) {
+        match self {
+            Self::Plain(record) => (record.offset, record.timestamp),
+            Self::Parts(content) => {
+                content.parts.iter().max_by_key(|part| part.offset).map(Part::coordinates).unwrap_or_default()
+            }
+        }
+    }
+}
+
+/// A message as the app gets it.
+#[derive(Clone, Debug)]
+pub struct Whole {
+    /// The key, headers and coordinates. Its value only tells whether the message is a tombstone.
+    pub head: Record,
+    pub body: Body,
+}
+
+impl From<Record> for Whole {
+    fn from(record: Record) -> Self {
+        Self { body: Body::Memory(record.shared_value()), head: record }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AssemblyError {
+    #[error(transparent)]
+    Defect(#[from] Defect),
+    /// The fault is ours, not the message's: a later try may work.
+    #[error(transparent)]
+    Unavailable(#[from] io::Error),
+}
+
+#[derive(Debug)]
+pub struct Assembler {
+    pub format: ChunkFormat,
+    /// The codec of records that name none.
+    pub encoding: Encoding,
+    pub max_size: u64,
+    pub store: Store,
+}
+
+impl Assembler {
+    /// Whether a record that is no chunk can go to the app as it is.
+    pub fn is_plain(&self, record: &Record) -> bool {
+        Encoding::of(record, self.encoding) == Encoding::None && record.value_len() as u64 <= self.max_size
+    }
+
+    /// Assembles a message of at most one block without waiting for anything; `None` for any other.
+    pub fn assemble_small(&self, content: &Arc<Parts>) -> Option<Result<Whole, AssemblyError>> {
+        let small = content.parts.iter().all(Part::in_memory)
+            && content.parts.iter().map(|part| part.len).sum::<u64>() <= BLOCK as u64;
+        let collect = |decoded: &mut dyn Read| {
+            with_block(|block| {
+                let block = fill(decoded, block).map_err(undecodable)?;
+                let bytes = (block.len() < BLOCK).then(|| self.store.copy(block)).flatten();
+                Ok(Body::Memory(bytes.ok_or(io::Error::from(io::ErrorKind::WouldBlock))?))
+            })
+        };
+        match small.then(|| self.assemble_with(content, &mut |_| Ok(None), collect))? {
+            Err(AssemblyError::Unavailable(_)) => None,
+            result => Some(result),
+        }
+    }
+
+    /// Assembles a message of any size in fixed memory. Blocks on the disk and on Kafka.
+    pub fn assemble(&self, content: &Arc<Parts>, reread: &mut Reread) -> Result<Whole, AssemblyError> {
+        self.assemble_with(content, reread, |decoded| self.collect(decoded, undecodable))
+    }
+
+    /// Stores a stream of at most `max_size` bytes.
+    pub fn collect(&self, input: &mut dyn Read, blame: fn(io::Error) -> Defect) -> Result<Body, AssemblyError> {
+        let mut spool = self.store.spool(PATIENCE);
+        with_block(|block| {
+            loop {
+                let block = fill(input, block).map_err(blame)?;
+                if spool.len() + block.len() as u64 > self.max_size {
+                    return Err(Defect::too_large(self.max_size).into());
+                }
+                if !block.is_empty() {
+                    spool.push(block)?;
+                }
+                if block.len() < BLOCK {
+                    return Ok(spool.finish());
+                }
+            }
+        })
+    }
+
+    fn assemble_with(
+        &self,
+        content: &Arc<Parts>,
+        reread: &mut Reread,
+        collect: impl FnOnce(&mut dyn Read) -> Result<Body, AssemblyError>,
+    ) -> Result<Whole, AssemblyError> {
+        if let Some(defect) = &content.defect {
+            return Err(defect.clone().into());
+        }
+        let mut joined = Joined { parts: content.parts.iter(), current: Bytes::new(), reread, failure: None };
+        let first = joined.load_next()?.unwrap_or_default();
+        let encoding = Encoding::of(&first, self.encoding);
+        let declared = first.header(UNCOMPRESSED_SIZE).filter(|_| encoding != Encoding::None).map(decimal::<u64>);
+        let declared = declared.map(|size| size.ok_or(Defect::undecodable("uncompressed-size is no number"))).transpose()?;
+        if declared > Some(self.max_size) {
+            return Err(Defect::too_large(self.max_size).into());
+        }
+        let in_place = (encoding == Encoding::None).then(|| content.parts.iter().map(Part::piece).collect()).flatten();
+        let body = match in_place {
+            Some(pieces) => Body::of(pieces),
+            None => {
+                let decoder = encoding.decoder(&mut joined, declared.is_some());
+                let body = decoder.map_err(|error| undecodable(error).into()).and_then(|mut decoded| collect(&mut decoded));
+                // A decoder reports a failed read of its input as its own error.
+                joined.failure.map_or(body, Err)?
+            }
+        };
+        if body.size() > self.max_size {
+            return Err(Defect::too_large(self.max_size).into());
+        }
+        if declared.is_some_and(|size| size != body.size()) {
+            return Err(Defect::undecodable("the decoded length is not uncompressed-size").into());
+        }
+        let (offset, timestamp) = Content::Parts(content.clone()).coordinates();
+        let own_headers = first.headers().filter(|header| !self.consumed(header, content.chunked, encoding));
+        let value = (first.value().is_some() || body.size() > 0).then_some(&[][..]);
+        Ok(Whole { head: Record::new(first.key(), value, own_headers).at(offset, timestamp), body })
+    }
+
+    fn consumed(&self, (name, value): &Header, chunked: bool, encoding: Encoding) -> bool {
+        let is = |own: &str| name.eq_ignore_ascii_case(own.as_bytes());
+        let of_encoding = || is(UNCOMPRESSED_SIZE) || is(CONTENT_ENCODING) && value.and_then(Encoding::named).is_some();
+        chunked && self.format.owns(name) || encoding != Encoding::None && of_encoding()
+    }
+}
+
+fn undecodable(error: io::Error) -> Defect {
+    Defect::undecodable(format!("cannot decompress: {error}"))
+}
+
+/// The parts' shares as one stream, with one part in memory at a time.
+struct Joined<'a, 'b> {
+    parts: std::slice::Iter<'a, Part>,
+    current: Bytes,
+    reread: &'a mut Reread<'b>,
+    failure: Option<AssemblyError>,
+}
+
+impl Joined<'_, '_> {
+    fn load_next(&mut self) -> Result<Option<Record>, AssemblyError> {
+        let Some(part) = self.parts.next() else { return Ok(None) };
+        let gone = || Defect::new(Reason::Incomplete, format!("offset {} is no longer in the log", part.offset));
+        let record = part.load(self.reread)?.ok_or_else(gone)?;
+        self.current = part.share_of(&record);
+        Ok(Some(record))
+    }
+
+    #[cold]
+    fn refill(&mut self) -> io::Result<()> {
+        while self.current.is_empty() {
+            match self.load_next() {
+                Ok(Some(_)) => {}
+                Ok(None) => break,
+                Err(failure) => {
+                    self.failure = Some(failure);
+                    return Err(io::Error::other("a part could not be read"));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl BufRead for Joined<'_, '_> {
+    #[inline]
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.current.is_empty() {
+            self.refill()?;
+        }
+        Ok(&self.current)
+    }
+
+    #[inline]
+    fn consume(&mut self, amount: usize) {
+        self.current.advance(amount);
+    }
+}
+
+impl Read for Joined<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.fill_buf()?.read(buffer)?;
+        self.consume(read);
+        Ok(read)
+    }
+}

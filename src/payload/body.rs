@@ -1,0 +1,105 @@
+//! A message's bytes, in memory or in files, cheap to clone.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+use super::store::SpillFile;
+
+#[derive(Clone, Debug)]
+pub enum Piece {
+    Memory(Bytes),
+    File(Extent),
+}
+
+/// A stretch of a file. Reading it uses it up.
+#[derive(Clone, Debug)]
+pub struct Extent {
+    pub(super) file: Arc<SpillFile>,
+    pub(super) start: u64,
+    pub(super) len: u64,
+}
+
+impl Piece {
+    fn len(&self) -> u64 {
+        match self {
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::File(extent) => extent.len,
+        }
+    }
+}
+
+impl Read for Extent {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.len.min(buffer.len() as u64) as usize;
+        self.file.file.read_exact_at(&mut buffer[..len], self.start).map_err(io::Error::other)?;
+        self.start += len as u64;
+        self.len -= len as u64;
+        Ok(len)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Body {
+    Memory(Bytes),
+    Pieces { pieces: Arc<[Piece]>, len: u64 },
+}
+
+impl Body {
+    pub(super) fn of(pieces: Vec<Piece>) -> Self {
+        match pieces.as_slice() {
+            [] => Self::Memory(Bytes::new()),
+            [Piece::Memory(bytes)] => Self::Memory(bytes.clone()),
+            _ => Self::Pieces { len: pieces.iter().map(Piece::len).sum(), pieces: pieces.into() },
+        }
+    }
+
+    /// The first `len` bytes of a regular file, read in place.
+    pub fn of_file(file: File, len: u64) -> Self {
+        Self::of(vec![Piece::File(Extent { file: Arc::new(SpillFile::foreign(file)), start: 0, len })])
+    }
+
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::Pieces { len, .. } => *len,
+        }
+    }
+
+    pub fn pieces(&self) -> Vec<Piece> {
+        match self {
+            Self::Memory(bytes) => vec![Piece::Memory(bytes.clone())],
+            Self::Pieces { pieces, .. } => pieces.to_vec(),
+        }
+    }
+
+    pub fn reader(&self) -> impl Read + Send + use<> {
+        Reader(self.pieces().into())
+    }
+
+    /// All of it in one buffer, for bodies known to be small.
+    pub fn to_bytes(&self) -> io::Result<Bytes> {
+        if let Self::Memory(bytes) = self {
+            return Ok(bytes.clone());
+        }
+        let mut bytes = Vec::with_capacity(self.size() as usize);
+        self.reader().read_to_end(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
+struct Reader(std::collections::VecDeque<Piece>);
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.0.pop_front_if(|piece| piece.len() == 0).is_some() {}
+        match self.0.front_mut() {
+            None => Ok(0),
+            Some(Piece::Memory(bytes)) => bytes.reader().read(buffer),
+            Some(Piece::File(extent)) => extent.read(buffer),
+        }
+    }
+}

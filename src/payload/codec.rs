@@ -1,0 +1,177 @@
+//! The codecs of `content-encoding`. Every decoder streams, and fails on a stream that is cut short.
+
+use std::io::{self, BufRead, Read, Write};
+
+use flate2::{Decompress, FlushDecompress, Status};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::lz77::Lz77;
+use super::record::Record;
+
+pub(super) const CONTENT_ENCODING: &str = "content-encoding";
+pub(super) const UNCOMPRESSED_SIZE: &str = "uncompressed-size";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Encoding {
+    None,
+    Zlib,
+    Deflate,
+    Gzip,
+    Zstd,
+    Lz4,
+    Lz4Block,
+    Snappy,
+}
+
+impl Encoding {
+    pub const CODECS: [Self; 7] =
+        [Self::Zlib, Self::Deflate, Self::Gzip, Self::Zstd, Self::Lz4, Self::Lz4Block, Self::Snappy];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Zlib => "zlib",
+            Self::Deflate => "deflate",
+            Self::Gzip => "gzip",
+            Self::Zstd => "zstd",
+            Self::Lz4 => "lz4",
+            Self::Lz4Block => "lz4-block",
+            Self::Snappy => "snappy",
+        }
+    }
+
+    pub(super) fn named(name: &[u8]) -> Option<Self> {
+        Self::CODECS.into_iter().find(|codec| name.trim_ascii().eq_ignore_ascii_case(codec.name().as_bytes()))
+    }
+
+    /// The record's own codec, else the fixed one. A tombstone has nothing to decode.
+    pub(super) fn of(record: &Record, fixed: Self) -> Self {
+        match record.value() {
+            None => Self::None,
+            Some(_) => record.header(CONTENT_ENCODING).and_then(Self::named).unwrap_or(fixed),
+        }
+    }
+
+    /// The highest compression level, where the codec has levels.
+    pub fn max_level(self) -> Option<u32> {
+        match self {
+            Self::Zlib | Self::Deflate | Self::Gzip => Some(9),
+            Self::Zstd => Some(19),
+            Self::None | Self::Lz4 | Self::Lz4Block | Self::Snappy => None,
+        }
+    }
+
+    /// `size_declared` means that the caller checks the length of the output.
+    pub(super) fn decoder<'a>(self, input: impl BufRead + 'a, size_declared: bool) -> io::Result<Box<dyn Read + 'a>> {
+        Ok(match self {
+            Self::None => Box::new(input),
+            Self::Zlib | Self::Deflate => {
+                Box::new(Zlib { input, state: Decompress::new(true), last_bytes: 0, size_declared, ended: false })
+            }
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
+            Self::Lz4 => Box::new(Lz4Frames(lz4_flex::frame::FrameDecoder::new(Endless(input)))),
+            // Nothing else would show that a block was cut after a literal.
+            Self::Lz4Block if !size_declared => return Err(io::Error::other("no uncompressed-size header")),
+            Self::Lz4Block => Box::new(Lz77::lz4(input)),
+            Self::Snappy => Box::new(Lz77::snappy(input)),
+        })
+    }
+
+    pub(super) fn encode(self, level: u32, input: &mut dyn BufRead, size: u64, output: &mut dyn Write) -> io::Result<()> {
+        let level = level.min(self.max_level().unwrap_or(0));
+        let deflate_level = flate2::Compression::new(level.min(9));
+        match self {
+            Self::None => io::copy(input, output).map(drop),
+            Self::Zlib | Self::Deflate => {
+                io::copy(&mut flate2::bufread::ZlibEncoder::new(input, deflate_level), output).map(drop)
+            }
+            Self::Gzip => io::copy(&mut flate2::bufread::GzEncoder::new(input, deflate_level), output).map(drop),
+            Self::Zstd => {
+                let mut encoder = zstd::Encoder::new(output, level as i32)?;
+                encoder.set_pledged_src_size(Some(size))?;
+                io::copy(input, &mut encoder)?;
+                encoder.finish().map(drop)
+            }
+            Self::Lz4 => {
+                let mut encoder = lz4_flex::frame::FrameEncoder::new(output);
+                io::copy(input, &mut encoder)?;
+                Ok(encoder.try_finish()?)
+            }
+            Self::Lz4Block => output.write_all(&lz4_flex::block::compress(&read_all(input)?)),
+            Self::Snappy => output.write_all(&snap::raw::Encoder::new().compress_vec(&read_all(input)?)?),
+        }
+    }
+}
+
+fn read_all(input: &mut dyn BufRead) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn cut_short() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "the stream is cut short")
+}
+
+struct Zlib<R> {
+    input: R,
+    state: Decompress,
+    last_bytes: u32,
+    size_declared: bool,
+    ended: bool,
+}
+
+impl<R: BufRead> Read for Zlib<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let input = self.input.fill_buf()?;
+            let no_input = input.is_empty();
+            if self.ended {
+                return if no_input { Ok(0) } else { Err(io::Error::other("bytes follow the end of the stream")) };
+            }
+            let before = (self.state.total_in(), self.state.total_out());
+            self.ended = self.state.decompress(input, buffer, FlushDecompress::None)? == Status::StreamEnd;
+            let (used, made) = ((self.state.total_in() - before.0) as usize, self.state.total_out() - before.1);
+            for byte in &input[used.saturating_sub(4)..used] {
+                self.last_bytes = self.last_bytes << 8 | u32::from(*byte);
+            }
+            self.input.consume(used);
+            if made > 0 {
+                return Ok(made as usize);
+            }
+            if used == 0 && !self.ended {
+                // Pulsar's Java client flushes its stream and never finishes it.
+                let flushed = no_input && self.size_declared && self.last_bytes == 0x0000_ffff;
+                return if flushed { Ok(0) } else { Err(cut_short()) };
+            }
+        }
+    }
+}
+
+/// Input whose end is an error: lz4_flex takes an end between two blocks for the end of the frame.
+struct Endless<R>(R);
+
+impl<R: Read> Read for Endless<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.read(buffer)? {
+            0 if !buffer.is_empty() => Err(cut_short()),
+            read => Ok(read),
+        }
+    }
+}
+
+struct Lz4Frames<R: Read>(lz4_flex::frame::FrameDecoder<Endless<R>>);
+
+impl<R: BufRead> Read for Lz4Frames<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let read = self.0.read(buffer)?;
+            if read > 0 || self.0.get_mut().0.fill_buf()?.is_empty() {
+                return Ok(read);
+            }
+        }
+    }
+}

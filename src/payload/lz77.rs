@@ -1,0 +1,173 @@
+//! Streaming decoders for a raw LZ4 block and raw Snappy.
+//!
+//! The libraries for both need the whole input and output in memory; these need only a window.
+
+use std::io::{self, BufRead, Read};
+
+/// How much output is made at a time.
+const STEP: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+enum Next {
+    Lz4Token,
+    Lz4Match(u8),
+    SnappyLength,
+    SnappyTag,
+}
+
+pub(super) struct Lz77<R> {
+    input: R,
+    next: Next,
+    /// How far back a copy may reach.
+    window: usize,
+    output: Vec<u8>,
+    handed_out: usize,
+    literals: u64,
+    copy: u64,
+    distance: usize,
+    /// What the rest of the input must expand to, where the format says.
+    promised: Option<u64>,
+    ended: bool,
+}
+
+fn corrupt(what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what)
+}
+
+impl<R: BufRead> Lz77<R> {
+    pub(super) fn lz4(input: R) -> Self {
+        Self::new(input, Next::Lz4Token, 64 << 10)
+    }
+
+    /// The format allows any distance; the usual encoders stay within 64 KiB.
+    pub(super) fn snappy(input: R) -> Self {
+        Self::new(input, Next::SnappyLength, 4 << 20)
+    }
+
+    fn new(input: R, next: Next, window: usize) -> Self {
+        let output = Vec::new();
+        Self { input, next, window, output, handed_out: 0, literals: 0, copy: 0, distance: 0, promised: None, ended: false }
+    }
+
+    fn byte(&mut self) -> io::Result<u8> {
+        let byte = *self.input.fill_buf()?.first().ok_or(io::ErrorKind::UnexpectedEof)?;
+        self.input.consume(1);
+        Ok(byte)
+    }
+
+    fn little_endian(&mut self, bytes: u8) -> io::Result<u64> {
+        (0..bytes).try_fold(0, |number, place| Ok(number | u64::from(self.byte()?) << (8 * place)))
+    }
+
+    fn lz4_length(&mut self, nibble: u8) -> io::Result<u64> {
+        let mut length = u64::from(nibble);
+        let mut more = nibble == 15;
+        while more {
+            let byte = self.byte()?;
+            length += u64::from(byte);
+            more = byte == 255;
+        }
+        Ok(length)
+    }
+
+    fn snappy_length(&mut self) -> io::Result<u64> {
+        let mut length = 0;
+        for place in 0..5 {
+            let byte = self.byte()?;
+            length |= u64::from(byte & 0x7f) << (7 * place);
+            if byte < 0x80 {
+                return Ok(length);
+            }
+        }
+        Err(corrupt("bad length"))
+    }
+
+    fn snappy_element(&mut self) -> io::Result<()> {
+        let tag = self.byte()?;
+        let short = u64::from(tag >> 2);
+        match tag & 3 {
+            0 if short < 60 => self.literals = short + 1,
+            0 => self.literals = self.little_endian((tag >> 2) - 59)? + 1,
+            1 => (self.copy, self.distance) = (4 + (short & 7), usize::from(tag >> 5) << 8 | usize::from(self.byte()?)),
+            kind => (self.copy, self.distance) = (short + 1, self.little_endian(2 * (kind - 1))? as usize),
+        }
+        let left = self.promised.and_then(|left| left.checked_sub(self.literals + self.copy));
+        self.promised = Some(left.ok_or_else(|| corrupt("longer than it declares"))?);
+        Ok(())
+    }
+
+    fn instruction(&mut self) -> io::Result<()> {
+        match self.next {
+            Next::Lz4Token => {
+                let token = self.byte()?;
+                self.literals = self.lz4_length(token >> 4)?;
+                self.next = Next::Lz4Match(token & 15);
+            }
+            Next::SnappyLength => {
+                self.promised = Some(self.snappy_length()?);
+                self.next = Next::SnappyTag;
+            }
+            _ if self.promised.unwrap_or(0) == 0 && self.input.fill_buf()?.is_empty() => self.ended = true,
+            Next::Lz4Match(nibble) => {
+                self.distance = self.little_endian(2)? as usize;
+                self.copy = self.lz4_length(nibble)? + 4;
+                self.next = Next::Lz4Token;
+            }
+            Next::SnappyTag => self.snappy_element()?,
+        }
+        Ok(())
+    }
+
+    fn expand(&mut self) -> io::Result<()> {
+        if self.output.len() > 2 * self.window + 4 * STEP {
+            self.output.drain(..self.output.len() - self.window);
+            self.handed_out = self.window;
+        }
+        let goal = self.output.len() + STEP;
+        while self.output.len() < goal && !self.ended {
+            if self.literals == 0 && self.copy == 0 {
+                self.instruction()?;
+            }
+            if self.literals > 0 {
+                let input = self.input.fill_buf()?;
+                let len = self.literals.min(input.len().min(STEP) as u64) as usize;
+                if len == 0 {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
+                self.output.extend_from_slice(&input[..len]);
+                self.input.consume(len);
+                self.literals -= len as u64;
+            } else if self.copy > 0 {
+                self.repeat()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn repeat(&mut self) -> io::Result<()> {
+        if self.distance == 0 || self.distance > self.output.len().min(self.window) {
+            return Err(corrupt("a copy reaches before the start or the window"));
+        }
+        let start = self.output.len() - self.distance;
+        let mut left = self.copy.min(STEP as u64) as usize;
+        self.copy -= left as u64;
+        // An overlapping copy repeats its pattern, so each round can take twice as much.
+        while left > 0 {
+            let len = left.min(self.output.len() - start);
+            self.output.extend_from_within(start..start + len);
+            left -= len;
+        }
+        Ok(())
+    }
+}
+
+impl<R: BufRead> Read for Lz77<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.handed_out == self.output.len() {
+            self.expand()?;
+        }
+        let len = (&self.output[self.handed_out..]).read(buffer)?;
+        self.handed_out += len;
+        Ok(len)
+    }
+}
