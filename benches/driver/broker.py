@@ -1,0 +1,91 @@
+"""Kafka with topics that are filled once, and can be kept between invocations."""
+
+import os
+import subprocess
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from driver import build
+from driver.process import ALL_CORES, flags, pinned
+from harness.kafka import Cluster
+from harness.util import KIB
+
+
+@dataclass(frozen=True)
+class Topic:
+    """What `rig load` takes."""
+
+    messages: int
+    size: int = KIB
+    partitions: int = 12
+    keys: int = 10_000
+    headers: int = 0
+    encoding: str = ""
+    compression: str = ""
+    chunk: int = 0
+    lone: int = 0
+    file: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"filled-{zlib.crc32(repr(self).encode()):08x}"
+
+
+class Broker(Cluster):
+    def __init__(self, directory: Path, keep: bool) -> None:
+        super().__init__(properties={"log.segment.delete.delay.ms": 0})
+        self.directory.rmdir()
+        self.directory, self._keep = directory, keep
+        self._node = self.nodes[0]
+        self._node.directory = directory / "node"
+        directory.mkdir(parents=True, exist_ok=True)
+
+    def start(self) -> Self:
+        if self._node.directory.exists():
+            # The ports are new.
+            properties = self._server_properties(self._node)
+            self._node.properties_file.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+        return super().start()
+
+    def close(self) -> None:
+        if self._keep:
+            self.stop()
+        else:
+            super().close()
+
+    def filled(self, topic: Topic) -> str:
+        """The name of such a topic, once it is on the disk and in the page cache."""
+        complete = self.directory / f"{topic.name}.complete"
+        if not complete.exists():
+            print(f"filling a topic: {topic.messages:,} messages of {topic.size:,} bytes", file=sys.stderr)
+            if self.partitions(topic.name):
+                self.delete_topic(topic.name)
+            self.create_topic(topic.name, topic.partitions)
+            subprocess.run(pinned(ALL_CORES, self.loader(topic.name, topic)), check=True)
+            complete.touch()
+        os.sync()
+        for segment in self._node.directory.glob(f"data/{topic.name}-*/*.log"):
+            _read_into_cache(segment)
+        return topic.name
+
+    def loader(self, name: str, topic: Topic, **more: object) -> list[str]:
+        return [str(build.rig()), "load", *flags(brokers=self.bootstrap, topic=name, **asdict(topic), **more)]
+
+    @contextmanager
+    def scratch_topic(self, partitions: int = 12) -> Iterator[str]:
+        name = self.create_topic(partitions=partitions)
+        try:
+            yield name
+        finally:
+            self.delete_topic(name)
+
+
+def _read_into_cache(path: Path) -> None:
+    with path.open("rb") as source, open(os.devnull, "wb") as sink:
+        while os.sendfile(sink.fileno(), source.fileno(), None, 1 << 30):
+            pass

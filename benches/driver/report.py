@@ -1,0 +1,96 @@
+"""The results as Markdown."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from driver.cases import CASES
+from driver.contenders import TITLES
+from driver.results import Results
+from driver.targets import targets
+from driver.workloads import WORKLOADS
+
+LABELS = {
+    "cpu_us": "CPU µs a message",
+    "rate": "messages a second",
+    "bound_percent": "% of the bound",
+    "median_delay_ms": "median delay, ms",
+    "p99_delay_ms": "99th percentile delay, ms",
+    "mib": "MiB resident",
+    "idle_millicores": "millicores when idle",
+    "first_delivery_s": "seconds to the first delivery",
+    "passed": "records that passed it",
+    "zstd_cpu_s": "CPU seconds of `zstd -d`",
+    "stop_s": "seconds to stop",
+    "scrape_ms": "ms a scrape",
+    "status_ms": "ms for `status`",
+    "group_status_ms": "ms for `status --group`",
+}
+COLUMNS = ("cpu_us", "rate", "mib")
+START, END = "<!-- results: written by benches/run --record -->", "<!-- end of results -->"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def markdown(results: Results) -> str:
+    sections = {"Targets": _targets(results), "Beside the peers": _peers(results), "Outrigger alone": _cases(results)}
+    parts = [f"### {title}\n\n{table}" for title, table in sections.items() if table]
+    return "\n\n".join([_summary(results), *parts])
+
+
+def fill_in(page: Path, text: str) -> None:
+    before, rest = page.read_text().split(START)
+    page.write_text(f"{before}{START}\n\n{text}\n\n{END}{rest.split(END)[1]}")
+
+
+def _summary(results: Results) -> str:
+    rounds = sorted({len(runs) for contenders in results.runs.values() for runs in contenders.values()})
+    faults = results.faults()
+    checks = f"Faults: {'; '.join(faults)}." if faults else "No run lost or damaged a message, or broke its order."
+    return f"Machine: {results.machine}. Rounds: {' or '.join(map(str, rounds))}.\n{checks}"
+
+
+def _targets(results: Results) -> str:
+    rows = [
+        (
+            target.workload,
+            target.what,
+            number(target.value),
+            f"{'≥' if target.at_least else '≤'} {target.limit:g}",
+            "met" if target.met else "**missed**",
+        )
+        for target in targets(results)
+    ]
+    return _table(("Workload", "Figure", "Measured", "Target", ""), rows)
+
+
+def _peers(results: Results) -> str:
+    present = [name for name in TITLES if any(name in results.runs.get(w.name, {}) for w in WORKLOADS)]
+    rows = []
+    for workload in WORKLOADS:
+        labels = LABELS | ({"repeats": "repeated after the crash"} if workload.name == "stuck" else {})
+        for name, label in labels.items():
+            cells = [number(results.figure(workload.name, name, contender)) for contender in present]
+            if any(cells):
+                rows.append((workload.name, label, *cells))
+    return _table(("Workload", "Figure", *(TITLES[name] for name in present)), rows)
+
+
+def _cases(results: Results) -> str:
+    rows = []
+    for case in CASES:
+        if case.name in results.runs:
+            figures = {name: number(results.figure(case.name, name)) for name in LABELS}
+            others = "; ".join(
+                f"{text} {LABELS[name]}" for name, text in figures.items() if text and name not in COLUMNS
+            )
+            rows.append((case.name, case.what, *(figures[name] for name in COLUMNS), others))
+    return _table(("Case", "What", *(LABELS[name] for name in COLUMNS), "Also"), rows)
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)]
+    return "\n".join(lines) if len(lines) > 2 else ""
