@@ -1,2 +1,15 @@
+//! The parts of the `outrigger` binary. They are public for its tests, and are no stable API.
+//!
+//! Imports point down only: `cli`, then `sidecar`, then the adapters (`kafka`, `app`, `admin`), which do not import
+//! each other, then `net`, `telemetry` and `config`, then `engine` and `payload`.
+
+pub mod admin;
+pub mod app;
+pub mod cli;
+pub mod config;
 pub mod engine;
+pub mod kafka;
+pub mod net;
 pub mod payload;
+pub mod sidecar;
+pub mod telemetry;

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::endpoint::Stage;
 use super::message::State;
-use super::{Answer, Class, Delivery, Engine, Failure, Fate, GiveUp, KeyHash, MessageId, Notice, Outcome, Request, Time};
+use super::{
+    Answer, Class, Delivery, Engine, Failure, Fate, GiveUp, KeyHash, MessageId, Notice, Outcome, Request, Time,
+};
 use crate::payload::{AssemblyError, Defect, Reason, Whole};
 
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
@@ -174,8 +176,9 @@ impl Engine {
             (State::Assembling, Err(error)) => {
                 message.history().last_error = Some(error.to_string().into());
                 match error {
-                    AssemblyError::Defect(defect) if !endpoint.outage.is_on() || defect.reason == Reason::Skipped => {
-                        self.counts.decode_failures += u64::from(matches!(defect.reason, Reason::Undecodable | Reason::TooLarge));
+                    AssemblyError::Defect(defect) if !endpoint.outage.is_on() => {
+                        self.counts.decode_failures +=
+                            u64::from(matches!(defect.reason, Reason::Undecodable | Reason::TooLarge));
                         self.condemn(id, defect, now);
                     }
                     _ => self.retry_later(id, now),
@@ -192,7 +195,7 @@ impl Engine {
 
     /// Gives a message up, if there is anywhere to give it up to.
     fn condemn(&mut self, id: MessageId, defect: Defect, now: Time) {
-        if self.rules.give_up == GiveUp::Never && !matches!(defect.reason, Reason::Orphan | Reason::Skipped) {
+        if self.rules.give_up == GiveUp::Never && defect.reason != Reason::Orphan {
             self.report(id, Fate::Held);
             return self.back_off(id, Some(self.rules.max_backoff), now);
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::endpoint::Stage;
 use super::message::State;
-use super::{Action, Delivery, Engine, MessageId, Request, Time};
+use super::{Action, Assembly, Delivery, Engine, MessageId, Request, Time};
 use crate::payload::{Content, Whole};
 
 /// Retries keep to their quarter for this long after an untried message was sent, which bridges a fetch.
@@ -90,7 +90,8 @@ impl Engine {
         if !retry {
             return true;
         }
-        let untried_wait = endpoint.untried() > 0 || endpoint.untried_sent_at.is_some_and(|at| now < at + UNTRIED_LINGER);
+        let untried_wait =
+            endpoint.untried() > 0 || endpoint.untried_sent_at.is_some_and(|at| now < at + UNTRIED_LINGER);
         let quarter = self.rules.concurrency / 4;
         open < if untried_wait { quarter.max(1) } else { self.rules.concurrency - quarter }
     }
@@ -111,20 +112,24 @@ impl Engine {
         let endpoint = &mut self.endpoints[index];
         let queue = &mut endpoint.sendable[usize::from(retry)];
         let oversize = |id: &mut MessageId| self.messages[*id].sendable_size() > Some(max_in_flight);
-        while endpoint.oversize_in_flight && let Some(id) = queue.pop_front_if(oversize) {
+        while endpoint.oversize_in_flight
+            && let Some(id) = queue.pop_front_if(oversize)
+        {
             endpoint.oversize.push_back(id);
         }
         let room = max_in_flight - endpoint.size_in_flight;
-        let mut most = allowed.min(self.rules.batch_records);
+        let (mut most, mut batch_size) = (allowed.min(self.rules.batch_records), 0);
         for &first in queue.iter() {
             let mut next = Some(first);
             while let Some((id, message)) = next.map(|id| (id, &self.messages[id])) {
-                let can_follow = message.state == State::Behind && message.endpoint == index && message.verdict().is_none();
+                let can_follow =
+                    message.state == State::Behind && message.endpoint == index && message.verdict().is_none();
                 let Some(size) = message.sendable_size().filter(|_| id == first || can_follow) else { break };
                 most = most.min(message.batch_limit());
+                batch_size += message.batch_size(size);
                 let fits = match plan.ids.len() {
                     0 => size <= room || size > max_in_flight,
-                    len => len < most && plan.size + size <= room.min(self.rules.batch_size),
+                    len => len < most && plan.size + size <= room && batch_size <= self.rules.batch_size,
                 };
                 if !fits {
                     return;
@@ -159,7 +164,7 @@ impl Engine {
                 (None, Content::Parts(_)) => unreachable!("only sendable messages are planned"),
             };
             let (origin, attempt) = (message.origin.clone(), message.attempts().saturating_add(1));
-            deliveries.push(Delivery { origin, message: whole, attempt, id, key: message.key });
+            deliveries.push(Delivery { origin, message: whole, attempt, rule: message.rule, id, key: message.key });
         }
         self.rate.spend(deliveries.len());
         self.in_flight += 1;
@@ -195,7 +200,8 @@ impl Engine {
             while jobs.len() < ASSEMBLE_AT_ONCE && self.endpoints[index].staged[stage as usize] < room {
                 let endpoint = &mut self.endpoints[index];
                 let (queue, newest) = (&mut endpoint.unassembled[stage as usize], endpoint.outage.is_on());
-                let Some(id) = (if newest && stage != Stage::Retry { queue.pop_back() } else { queue.pop_front() }) else {
+                let Some(id) = (if newest && stage != Stage::Retry { queue.pop_back() } else { queue.pop_front() })
+                else {
                     break;
                 };
                 let guess = if stage == Stage::Small { endpoint.typical_size } else { u64::MAX };
@@ -208,7 +214,8 @@ impl Engine {
                         break;
                     }
                     if let (Content::Parts(content), None) = (&message.content, &message.whole) {
-                        jobs.push((id, content.clone()));
+                        let source = self.partitions[message.partition].origin.clone();
+                        jobs.push(Assembly { id, source, content: content.clone() });
                     }
                 }
             }

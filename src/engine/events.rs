@@ -16,10 +16,17 @@ pub struct Arrival {
     /// Where the app is told that it lies, if elsewhere: a dead letter's original partition.
     pub origin: Option<Arc<Origin>>,
     pub key: Option<KeyHash>,
-    /// The endpoint; `None` for a configured drop.
-    pub route: Option<usize>,
+    /// `None` for a configured drop.
+    pub route: Option<Route>,
     pub wanted: Wanted,
     pub shape: Shape,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Route {
+    pub endpoint: usize,
+    /// The rule that chose it, handed back with the delivery: rules may share an endpoint.
+    pub rule: usize,
 }
 
 /// Keys that collide share a lane, which only orders more than was asked.
@@ -55,7 +62,7 @@ pub enum Action {
     /// Answer with `handle_answer`.
     Send(Request),
     /// Answer each with `handle_assembled`.
-    Assemble(Vec<(MessageId, Arc<Parts>)>),
+    Assemble(Vec<Assembly>),
     /// Answer with `handle_dead_letter`.
     DeadLetter(Box<DeadLetter>),
     /// Answer with `handle_commit`; one is open at a time.
@@ -78,11 +85,12 @@ pub struct Request {
     pub(super) retry: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Delivery {
     pub origin: Arc<Origin>,
     pub message: Whole,
     pub attempt: u32,
+    pub rule: usize,
     pub(super) id: MessageId,
     pub(super) key: Option<KeyHash>,
 }
@@ -124,6 +132,14 @@ pub enum Class {
 }
 
 #[derive(Debug)]
+pub struct Assembly {
+    pub id: MessageId,
+    /// The partition that its records are read from.
+    pub source: Arc<Origin>,
+    pub content: Arc<Parts>,
+}
+
+#[derive(Debug)]
 pub struct DeadLetter {
     pub id: MessageId,
     /// The partition that its records are read from.
@@ -152,13 +168,31 @@ pub enum CommitResult {
 /// Something that an operator should hear of.
 #[derive(Debug)]
 pub enum Notice {
-    Message { fate: Fate, origin: Arc<Origin>, offset: i64, attempts: u32, error: Arc<str> },
-    OutageBegan { endpoint: usize, error: Arc<str> },
-    OutageEnded { endpoint: usize },
+    Message {
+        fate: Fate,
+        origin: Arc<Origin>,
+        offset: i64,
+        attempts: u32,
+        error: Arc<str>,
+    },
+    OutageBegan {
+        endpoint: usize,
+        error: Arc<str>,
+    },
+    OutageEnded {
+        endpoint: usize,
+    },
     /// The partition is read again from an earlier offset.
-    Rewound { origin: Arc<Origin>, why: &'static str },
+    Rewound {
+        origin: Arc<Origin>,
+        why: &'static str,
+    },
     /// The partition was handed over with requests open or progress not committed.
-    DrainCutShort { origin: Arc<Origin>, open: usize, committed: bool },
+    DrainCutShort {
+        origin: Arc<Origin>,
+        open: usize,
+        committed: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

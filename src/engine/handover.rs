@@ -28,14 +28,22 @@ pub(super) struct Commits {
 
 impl Engine {
     /// Takes a partition with its committed offset and metadata. Gives where to read from: `None` is the log's start.
-    pub fn assign(&mut self, origin: Origin, mut identity: Identity, committed: Option<(i64, &[u8])>) -> (PartitionId, Option<i64>) {
+    pub fn assign(
+        &mut self,
+        origin: Origin,
+        mut identity: Identity,
+        committed: Option<(i64, &[u8])>,
+    ) -> (PartitionId, Option<i64>) {
         let origin = Arc::new(origin);
         let mut start = committed.map(|(offset, _)| offset);
         let mut inherited = Vec::new();
         match committed.and_then(|(offset, metadata)| ledger::decode(identity, offset, metadata)) {
             Some(ledger) if identity.differs_from(ledger.topic) => {
                 start = None;
-                self.notify(Notice::Rewound { origin: origin.clone(), why: "its commit is from a deleted topic of the same name" });
+                self.notify(Notice::Rewound {
+                    origin: origin.clone(),
+                    why: "its commit is from a deleted topic of the same name",
+                });
             }
             Some(ledger) => {
                 identity.topic = identity.topic.max(ledger.topic);
@@ -68,7 +76,8 @@ impl Engine {
     /// Stops sending these partitions' records. Each is `owned` until its open requests are done and it is committed.
     pub fn revoke(&mut self, ids: &[PartitionId], now: Time) {
         for &id in ids {
-            if let Some(partition) = self.partitions.get_mut(id).filter(|partition| partition.drain_deadline.is_none()) {
+            if let Some(partition) = self.partitions.get_mut(id).filter(|partition| partition.drain_deadline.is_none())
+            {
                 partition.drain_deadline = Some(now + self.rules.drain_timeout);
                 self.commits.draining.push(id);
             }
@@ -217,7 +226,8 @@ impl Engine {
                     continue;
                 }
                 CommitResult::MetadataTooLarge if !commit.metadata.is_empty() => {
-                    self.commits.too_long = Some(commit.metadata.len().min(self.commits.too_long.unwrap_or(usize::MAX)));
+                    self.commits.too_long =
+                        Some(commit.metadata.len().min(self.commits.too_long.unwrap_or(usize::MAX)));
                     self.commits.next_regular = now;
                 }
                 _ => self.commits.not_before = now + COMMIT_RETRY,

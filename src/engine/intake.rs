@@ -7,7 +7,8 @@ use super::chunks::{Fit, PartialId};
 use super::lanes::Lane;
 use super::message::{Message, State};
 use super::{
-    Action, Arrival, Engine, Fate, GiveUp, Holder, KeyHash, MessageId, Notice, Outcome, PartitionId, Shape, Time, Wanted,
+    Action, Arrival, Engine, Fate, GiveUp, Holder, KeyHash, MessageId, Notice, Outcome, PartitionId, Route, Shape,
+    Time, Wanted,
 };
 use crate::payload::{Chunk, Content, Defect, Origin, Part, Parts, Reason};
 
@@ -21,7 +22,7 @@ const SEEK_OVER: i64 = 10_000;
 pub(super) struct Envelope {
     pub origin: Arc<Origin>,
     pub key: Option<KeyHash>,
-    pub route: Option<usize>,
+    pub route: Option<Route>,
     pub wanted: Wanted,
     pub read_at: Time,
 }
@@ -137,7 +138,8 @@ impl Engine {
             content,
             whole: None,
             staged: None,
-            endpoint: envelope.route.unwrap_or(0),
+            endpoint: envelope.route.unwrap_or_default().endpoint,
+            rule: envelope.route.unwrap_or_default().rule,
             key: envelope.key,
             lane,
             next: None,

@@ -67,7 +67,8 @@ pub fn encode(identity: Identity, offset: i64, settled: impl Iterator<Item = Ran
         }
         position = range.end;
     }
-    let digit = |six: &[bool]| six.iter().zip((0..6).rev()).map(|(&bit, place)| usize::from(bit) << place).sum::<usize>();
+    let digit =
+        |six: &[bool]| six.iter().zip((0..6).rev()).map(|(&bit, place)| usize::from(bit) << place).sum::<usize>();
     let runs: String = bits.chunks(6).map(|six| char::from(DIGITS[digit(six)])).collect();
     let text = format!("{VERSION}:{:08x}:{offset}:{runs}:", identity.topic);
     let checksum = identity.checksum(&text);
@@ -81,7 +82,8 @@ pub fn decode(identity: Identity, offset: i64, metadata: &[u8]) -> Option<Ledger
     if checksum != identity.checksum(text.strip_suffix(checksum)?) || own_offset.parse() != Ok(offset) {
         return None;
     }
-    let digits: Vec<usize> = runs.bytes().map(|byte| DIGITS.iter().position(|&digit| digit == byte)).collect::<Option<_>>()?;
+    let digits: Vec<usize> =
+        runs.bytes().map(|byte| DIGITS.iter().position(|&digit| digit == byte)).collect::<Option<_>>()?;
     let mut bits = digits.into_iter().flat_map(|digit| (0..6).rev().map(move |place| digit >> place & 1 == 1));
     let mut bounds = Vec::new();
     let mut position = offset;

@@ -31,6 +31,7 @@ pub(super) struct Message {
     /// Its share of a stage, from the start of its assembly until it is sent.
     pub staged: Option<(Stage, u64)>,
     pub endpoint: usize,
+    pub rule: usize,
     pub key: Option<KeyHash>,
     pub lane: Option<Lane>,
     /// The message behind it in its lane.
@@ -93,6 +94,16 @@ impl Message {
             (None, Content::Plain(record)) => Some(record.value_len() as u64),
             (None, Content::Parts(_)) => None,
         }
+    }
+
+    /// What it may come to in a batch: a value in base64, the key and headers as JSON, and the fixed fields.
+    pub fn batch_size(&self, body_size: u64) -> u64 {
+        let head = match (&self.whole, &self.content) {
+            (Some(whole), _) => whole.head.size(),
+            (None, Content::Plain(record)) => record.size() - record.value_len(),
+            (None, Content::Parts(_)) => 0,
+        };
+        body_size + body_size / 3 + (4 * head + 2 * self.origin.topic.len() + 192) as u64
     }
 
     pub fn offsets(&self) -> impl Iterator<Item = i64> {

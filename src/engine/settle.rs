@@ -57,7 +57,14 @@ impl Engine {
                     self.dead_letters_open += 1;
                     let source = self.partitions[message.partition].origin.clone();
                     let (content, attempts) = (message.content.clone(), message.attempts());
-                    return Some(Action::DeadLetter(Box::new(DeadLetter { id, source, content, reason, detail, attempts })));
+                    return Some(Action::DeadLetter(Box::new(DeadLetter {
+                        id,
+                        source,
+                        content,
+                        reason,
+                        detail,
+                        attempts,
+                    })));
                 }
                 (GiveUp::SetAside, _) => (Fate::SetAside, None),
                 (_, Reason::Orphan) => (Fate::Discarded(reason), Some(Outcome::Orphan)),

@@ -120,7 +120,11 @@ impl Engine {
                 log_end,
                 lag: log_end.zip(partition.committed.or(partition.log_start)).map(|(end, from)| (end - from).max(0)),
                 pending: partition.offsets.pending().len(),
-                oldest: partition.offsets.pending().next().and_then(|(offset, holder)| self.oldest(offset, *holder, now)),
+                oldest: partition
+                    .offsets
+                    .pending()
+                    .next()
+                    .and_then(|(offset, holder)| self.oldest(offset, *holder, now)),
             }
         })
     }

@@ -136,7 +136,8 @@ impl Assembler {
         let first = joined.load_next()?.unwrap_or_default();
         let encoding = Encoding::of(&first, self.encoding);
         let declared = first.header(UNCOMPRESSED_SIZE).filter(|_| encoding != Encoding::None).map(decimal::<u64>);
-        let declared = declared.map(|size| size.ok_or(Defect::undecodable("uncompressed-size is no number"))).transpose()?;
+        let declared =
+            declared.map(|size| size.ok_or(Defect::undecodable("uncompressed-size is no number"))).transpose()?;
         if declared > Some(self.max_size) {
             return Err(Defect::too_large(self.max_size).into());
         }
@@ -145,7 +146,8 @@ impl Assembler {
             Some(pieces) => Body::of(pieces),
             None => {
                 let decoder = encoding.decoder(&mut joined, declared.is_some());
-                let body = decoder.map_err(|error| undecodable(error).into()).and_then(|mut decoded| collect(&mut decoded));
+                let body =
+                    decoder.map_err(|error| undecodable(error).into()).and_then(|mut decoded| collect(&mut decoded));
                 // A decoder reports a failed read of its input as its own error.
                 joined.failure.map_or(body, Err)?
             }

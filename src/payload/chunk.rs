@@ -201,7 +201,9 @@ fn big_endian(bytes: &[u8]) -> u64 {
 fn parse_linkedin(record: &Record) -> Result<Option<Chunk>, Defect> {
     let header = record.header(LINKEDIN_HEADER);
     let (id, numbers, prefix) = match (header, record.value().and_then(linkedin_prefix)) {
-        (Some(header @ [2, ..]), _) if header.len() == 29 => ([&header[9..17], &header[1..9]].concat(), &header[17..], 0),
+        (Some(header @ [2, ..]), _) if header.len() == 29 => {
+            ([&header[9..17], &header[1..9]].concat(), &header[17..], 0)
+        }
         (_, Some(prefix)) => (prefix[5..21].to_vec(), &prefix[21..], LINKEDIN_PREFIX),
         // A tombstone carries the header but has no value to prefix.
         (Some(_), None) if record.value().is_some() => return Err(unreadable(LINKEDIN_HEADER)),

@@ -42,7 +42,7 @@ impl Encoding {
         }
     }
 
-    pub(super) fn named(name: &[u8]) -> Option<Self> {
+    pub fn named(name: &[u8]) -> Option<Self> {
         Self::CODECS.into_iter().find(|codec| name.trim_ascii().eq_ignore_ascii_case(codec.name().as_bytes()))
     }
 
@@ -80,7 +80,13 @@ impl Encoding {
         })
     }
 
-    pub(super) fn encode(self, level: u32, input: &mut dyn BufRead, size: u64, output: &mut dyn Write) -> io::Result<()> {
+    pub(super) fn encode(
+        self,
+        level: u32,
+        input: &mut dyn BufRead,
+        size: u64,
+        output: &mut dyn Write,
+    ) -> io::Result<()> {
         let level = level.min(self.max_level().unwrap_or(0));
         let deflate_level = flate2::Compression::new(level.min(9));
         match self {

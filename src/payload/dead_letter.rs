@@ -46,7 +46,8 @@ impl Label {
 
     /// The label and the original record under its original coordinates; `None` if this is no dead letter.
     pub fn detach(letter: &Record) -> Option<(Self, Record)> {
-        let [reason, detail, topic, partition, offset, timestamp, group, attempts] = NAMES.map(|name| letter.header(name));
+        let [reason, detail, topic, partition, offset, timestamp, group, attempts] =
+            NAMES.map(|name| letter.header(name));
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let label = Self {
             reason: text(reason?),

@@ -46,7 +46,18 @@ impl<R: BufRead> Lz77<R> {
 
     fn new(input: R, next: Next, window: usize) -> Self {
         let output = Vec::new();
-        Self { input, next, window, output, handed_out: 0, literals: 0, copy: 0, distance: 0, promised: None, ended: false }
+        Self {
+            input,
+            next,
+            window,
+            output,
+            handed_out: 0,
+            literals: 0,
+            copy: 0,
+            distance: 0,
+            promised: None,
+            ended: false,
+        }
     }
 
     fn byte(&mut self) -> io::Result<u8> {

@@ -16,7 +16,7 @@ pub use chunk::{Chunk, ChunkFormat, HeaderMapping, MAX_CHUNKS, Preset};
 pub use codec::Encoding;
 pub use record::{Header, Origin, Record};
 pub use split::{Compression, Outgoing, SendError};
-pub use store::{BLOCK, Part, Reread, Store};
+pub use store::{BLOCK, Part, Reread, Store, fill};
 
 /// Why a message is given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -66,7 +66,10 @@ impl Outgoing {
             Some(output) => Self {
                 head,
                 body: output.spool.finish(),
-                encoding_headers: vec![(CONTENT_ENCODING, encoding.name().into()), (UNCOMPRESSED_SIZE, size.to_string())],
+                encoding_headers: vec![
+                    (CONTENT_ENCODING, encoding.name().into()),
+                    (UNCOMPRESSED_SIZE, size.to_string()),
+                ],
             },
         })
     }

@@ -335,7 +335,7 @@ pub(super) fn with_block<T>(work: impl FnOnce(&mut [u8]) -> T) -> T {
 }
 
 /// Reads until the block is full or the input ends.
-pub(super) fn fill<'a>(input: &mut dyn Read, block: &'a mut [u8]) -> io::Result<&'a [u8]> {
+pub fn fill<'a>(input: &mut dyn Read, block: &'a mut [u8]) -> io::Result<&'a [u8]> {
     let mut len = 0;
     while len < block.len() {
         match input.read(&mut block[len..]) {

@@ -1,0 +1,77 @@
+//! The control socket. It is not on the admin port, because a service mesh makes remote callers look local.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use hyper::{HeaderMap, Method, Request, StatusCode};
+use serde::{Deserialize, Serialize};
+
+use super::{Command, Drain, Handle};
+use crate::config::{Admin, Listen};
+use crate::net::{Listener, Response, Target, text};
+
+/// A drain is bounded by the sidecar's own `drain.timeout`, which the command may not know.
+const ORDER_TIMEOUT: Duration = Duration::from_hours(24);
+
+#[derive(Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    Pause,
+    Resume,
+    Drain,
+    Skip { topic: String, partition: i32, offset: i64, discard: bool },
+}
+
+/// An abstract socket needs no writable folder, and leaves nothing behind after a crash.
+fn socket(settings: &Admin, bound: Option<SocketAddr>) -> Listen {
+    let name = format!(
+        "outrigger-{:08x}.sock",
+        crc32fast::hash(bound.map_or(settings.listen.clone(), Listen::Tcp).to_string().as_bytes())
+    );
+    let default =
+        || if cfg!(target_os = "linux") { format!("\0{name}").into() } else { std::env::temp_dir().join(&name) };
+    Listen::Unix(settings.socket.clone().unwrap_or_else(default))
+}
+
+pub(super) async fn serve(settings: &Admin, bound: Option<SocketAddr>, handle: Handle) -> anyhow::Result<()> {
+    let socket = socket(settings, bound);
+    let listener =
+        Listener::bind(&socket).await.with_context(|| format!("cannot listen on admin.socket ({socket})"))?;
+    listener.for_own_user().serve(move |request| obey(request, handle.clone()));
+    Ok(())
+}
+
+async fn obey(request: Request<Incoming>, handle: Handle) -> Response {
+    let body = Limited::new(request.into_body(), 4096).collect().await.ok();
+    let Some(order) = body.and_then(|body| serde_json::from_slice::<Order>(&body.to_bytes()).ok()) else {
+        return text(StatusCode::BAD_REQUEST, "no such order");
+    };
+    let drains = order == Order::Drain;
+    match handle.ask(|reply| Command::Order(order, reply)).await {
+        None => text(StatusCode::SERVICE_UNAVAILABLE, "the sidecar is stopping"),
+        Some(Err(why)) => text(StatusCode::CONFLICT, why),
+        Some(Ok(())) => {
+            handle.wait_for(|drain| !drains || drain != Drain::Begun).await;
+            text(StatusCode::OK, "done")
+        }
+    }
+}
+
+pub async fn send_order(settings: &Admin, order: &Order) -> anyhow::Result<()> {
+    let body = Bytes::from(serde_json::to_vec(order)?);
+    let reply = Target::local(&socket(settings, None), "/")?
+        .fetch(Method::POST, HeaderMap::new(), body.into(), ORDER_TIMEOUT)
+        .await;
+    let reply = reply.with_context(|| {
+        format!(
+            "no sidecar with admin.listen {} answers; run this beside it, as its user and with its settings",
+            settings.listen
+        )
+    })?;
+    anyhow::ensure!(reply.status.is_success(), "{}", String::from_utf8_lossy(&reply.body).trim());
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! `/status`. It holds no keys, payloads or answers' bodies, since the port is open to the network.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use hyper::{HeaderMap, Method};
+use serde::{Deserialize, Serialize};
+
+use crate::config::Admin;
+use crate::net::{Outbound, Target};
+use crate::telemetry::{Snapshot, State};
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Status {
+    pub group: String,
+    pub state: State,
+    pub kafka_available: bool,
+    pub apps: Vec<App>,
+    pub partitions: Vec<Partition>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct App {
+    pub url: String,
+    pub available: bool,
+    pub limit: usize,
+    pub in_flight: usize,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Partition {
+    pub topic: Arc<str>,
+    pub partition: i32,
+    pub committed: Option<i64>,
+    pub log_end: Option<i64>,
+    pub lag: Option<i64>,
+    pub pending: usize,
+    pub oldest: Option<Oldest>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Oldest {
+    pub offset: i64,
+    pub age_seconds: f64,
+    pub state: String,
+    pub attempts: u32,
+    pub last_error: Option<Arc<str>>,
+}
+
+impl From<Snapshot> for Status {
+    fn from(mut snapshot: Snapshot) -> Self {
+        snapshot.partitions.sort_by(|one, other| one.origin.cmp(&other.origin));
+        let apps = snapshot.apps.into_iter().map(|(url, app)| App {
+            url,
+            available: app.available,
+            limit: app.limit,
+            in_flight: app.in_flight,
+        });
+        let partitions = snapshot.partitions.into_iter().map(|partition| Partition {
+            topic: partition.origin.topic.clone(),
+            partition: partition.origin.partition,
+            committed: partition.committed,
+            log_end: partition.log_end,
+            lag: partition.lag,
+            pending: partition.pending,
+            oldest: partition.oldest.map(|oldest| Oldest {
+                offset: oldest.offset,
+                age_seconds: oldest.age.as_millis() as f64 / 1000.0,
+                state: oldest.state.into(),
+                attempts: oldest.attempts,
+                last_error: oldest.last_error,
+            }),
+        });
+        let Snapshot { group, state, kafka_available, .. } = snapshot;
+        Self { group, state, kafka_available, apps: apps.collect(), partitions: partitions.collect() }
+    }
+}
+
+pub async fn fetch_status(settings: &Admin) -> anyhow::Result<Status> {
+    let target = Target::local(&settings.listen, "/status")?;
+    let reply = target.fetch(Method::GET, HeaderMap::new(), Outbound::default(), Duration::from_secs(10)).await;
+    let reply = reply.with_context(|| format!("no sidecar answers on admin.listen ({})", settings.listen))?;
+    serde_json::from_slice(&reply.body)
+        .with_context(|| format!("what answers on admin.listen ({}) is no sidecar", settings.listen))
+}

@@ -1,0 +1,86 @@
+//! The `cloudevents` format: from the Kafka binding to the HTTP binding, and Knative's attributes for a plain record.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use hyper::header::HeaderName;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::headers::Headers;
+use super::request::record_header;
+use crate::engine::Delivery;
+use crate::payload::Record;
+
+const REQUIRED: [&str; 4] = ["ce_specversion", "ce_id", "ce_source", "ce_type"];
+const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+/// RFC 3339 ends with the year 9999.
+const LAST_TIMESTAMP: u64 = 253_402_300_799_999;
+
+pub(super) fn describe(group: &str, delivery: &Delivery, headers: &mut Headers) {
+    let record = &delivery.message.head;
+    if record
+        .header("content-type")
+        .is_some_and(|kind| strip_prefix(kind.trim_ascii(), "application/cloudevents").is_some())
+    {
+        // Any `ce-` header would make an SDK read the event in binary mode.
+        record.headers().for_each(|header| record_header(header, headers));
+    } else if REQUIRED.iter().all(|name| record.header(name).is_some()) {
+        binary(record, headers);
+    } else {
+        plain(group, delivery, headers);
+    }
+}
+
+fn strip_prefix<'a>(text: &'a [u8], prefix: &str) -> Option<&'a [u8]> {
+    text.split_at_checked(prefix.len())
+        .filter(|(start, _)| start.eq_ignore_ascii_case(prefix.as_bytes()))
+        .map(|(_, rest)| rest)
+}
+
+/// An event has each attribute once, and the binding has receivers refuse a value that is not UTF-8.
+fn attribute(headers: &mut Headers, prefix: &str, name: &[u8], value: Option<&[u8]>) {
+    if let Some(name) = headers.name(prefix, name, None) {
+        headers.map.remove(&name);
+        headers.bytes(name, String::from_utf8_lossy(value.unwrap_or_default()).as_bytes());
+    }
+}
+
+fn binary(record: &Record, headers: &mut Headers) {
+    for (name, value) in record.headers() {
+        match strip_prefix(name, "ce_").filter(|name| !name.is_empty() && name.iter().all(u8::is_ascii_alphanumeric)) {
+            Some(name) if name.eq_ignore_ascii_case(b"datacontenttype") => {}
+            Some(name) => attribute(headers, "ce-", name, value),
+            None => record_header((name, value), headers),
+        }
+    }
+}
+
+fn plain(group: &str, delivery: &Delivery, headers: &mut Headers) {
+    let record = &delivery.message.head;
+    let (partition, offset) = (delivery.origin.partition, record.offset);
+    let mut set = |name: HeaderName, value: &str| headers.bytes(name, value.as_bytes());
+    macro_rules! set {
+        ($name:literal, $value:expr) => {
+            set(const { HeaderName::from_static($name) }, $value)
+        };
+    }
+    let (group, topic) = (utf8_percent_encode(group, IN_PATH), utf8_percent_encode(&delivery.origin.topic, IN_PATH));
+    set!("ce-specversion", "1.0");
+    set!("ce-id", &format!("partition:{partition}/offset:{offset}"));
+    set!("ce-type", "dev.knative.kafka.event");
+    set!("ce-source", &format!("/apis/v1/namespaces/default/kafkasources/{group}#{topic}"));
+    set!("ce-subject", &format!("partition:{partition}#{offset}"));
+    set!("ce-knativekafkapartition", itoa::Buffer::new().format(partition));
+    set!("ce-knativekafkaoffset", itoa::Buffer::new().format(offset));
+    if let Some(millis) =
+        record.timestamp.and_then(|millis| u64::try_from(millis).ok()).filter(|&millis| millis <= LAST_TIMESTAMP)
+    {
+        set!("ce-time", &humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(millis)).to_string());
+    }
+    if let Some(key) = record.key().map(String::from_utf8_lossy) {
+        set!("ce-key", &key);
+        set!("ce-partitionkey", &key);
+    }
+    for (name, value) in record.headers().filter(|header| !header.0.eq_ignore_ascii_case(b"content-type")) {
+        attribute(headers, "ce-kafkaheader", name, value);
+    }
+}

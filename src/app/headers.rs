@@ -1,0 +1,118 @@
+//! Any bytes as HTTP headers, and back.
+
+use bytes::{BufMut, BytesMut};
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
+
+use crate::payload::Record;
+
+/// As the CloudEvents HTTP binding has it; bytes past ASCII are always escaped.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
+
+pub const KEY: HeaderName = HeaderName::from_static("kafka-key");
+pub const TOMBSTONE: HeaderName = HeaderName::from_static("kafka-tombstone");
+pub(super) const RECORD_HEADER: &str = "kafka-header-";
+/// Record headers that are HTTP headers too, under their own names.
+const SHARED: [&str; 3] = ["content-type", "traceparent", "tracestate"];
+
+/// HTTP has no room for this record's headers: tens of thousands of them, or a name of 64 KiB.
+#[derive(Debug)]
+pub(super) struct Unsendable;
+
+/// Builds a request's headers. Their values share one buffer, which outlives the request.
+pub(super) struct Headers<'a> {
+    pub map: HeaderMap,
+    buffer: &'a mut BytesMut,
+    unsendable: bool,
+}
+
+impl<'a> Headers<'a> {
+    pub fn new(buffer: &'a mut BytesMut) -> Self {
+        buffer.reserve(256);
+        Self { map: HeaderMap::with_capacity(12), buffer, unsendable: false }
+    }
+
+    pub fn add(&mut self, name: HeaderName, value: HeaderValue) {
+        self.unsendable |= self.map.try_append(name, value).is_err();
+    }
+
+    /// Adds the value that `write` makes, which must be printable.
+    pub fn write(&mut self, name: HeaderName, write: impl FnOnce(&mut BytesMut)) {
+        write(self.buffer);
+        match HeaderValue::from_maybe_shared(self.buffer.split().freeze()) {
+            Ok(value) => self.add(name, value),
+            Err(_) => self.unsendable = true,
+        }
+    }
+
+    pub fn bytes(&mut self, name: HeaderName, bytes: &[u8]) {
+        self.write(name, |buffer| escape(bytes, buffer));
+    }
+
+    pub fn number(&mut self, name: HeaderName, number: i64) {
+        self.write(name, |buffer| buffer.put_slice(itoa::Buffer::new().format(number).as_bytes()));
+    }
+
+    /// `prefix`, then the letters and digits of `name` in lower case; other bytes become `filler`, if there is one.
+    pub fn name(&mut self, prefix: &str, name: &[u8], filler: Option<u8>) -> Option<HeaderName> {
+        self.buffer.put_slice(prefix.as_bytes());
+        let plain = |byte: &u8| if byte.is_ascii_alphanumeric() { Some(byte.to_ascii_lowercase()) } else { filler };
+        self.buffer.extend(name.iter().filter_map(plain));
+        let name = HeaderName::from_lowercase(self.buffer).ok();
+        self.buffer.clear();
+        self.unsendable |= name.is_none();
+        name
+    }
+
+    pub fn finish(self) -> Result<HeaderMap, Unsendable> {
+        if self.unsendable { Err(Unsendable) } else { Ok(self.map) }
+    }
+}
+
+pub(super) fn escape(bytes: &[u8], buffer: &mut impl BufMut) {
+    percent_encode(bytes, ESCAPED).for_each(|piece| buffer.put_slice(piece.as_bytes()));
+}
+
+/// A record header that can go into a request unchanged.
+pub(super) fn printable(value: Option<&[u8]>) -> Option<&[u8]> {
+    value
+        .map(<[u8]>::trim_ascii)
+        .filter(|value| !value.is_empty() && value.iter().all(|byte| matches!(byte, b' '..=b'~')))
+}
+
+/// Whether this is a `traceparent` as W3C Trace Context defines it.
+pub(super) fn is_traceparent(value: &[u8]) -> bool {
+    let mut fields = value.split(|&byte| byte == b'-');
+    let mut hex = |len| {
+        fields
+            .next()
+            .filter(|field| field.len() == len && field.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')))
+    };
+    let (Some(version), Some(trace), Some(parent), Some(_)) = (hex(2), hex(32), hex(16), hex(2)) else { return false };
+    let is_set = |id: &[u8]| id.iter().any(|&digit| digit != b'0');
+    version != b"ff" && is_set(trace) && is_set(parent) && (version != b"00" || fields.next().is_none())
+}
+
+/// The key and headers that a request to publish asks for: the reverse of a delivery. The value marks a tombstone.
+pub fn to_record(headers: &HeaderMap) -> Result<Record, &'static str> {
+    let unescape = |value: &HeaderValue| percent_decode(value.as_bytes()).collect::<Vec<u8>>();
+    if headers.get_all(KEY).iter().count() > 1 {
+        return Err("kafka-key is given twice");
+    }
+    let mut own: Vec<(&str, Vec<u8>)> = Vec::new();
+    for (name, value) in headers {
+        let name = name.as_str();
+        match name.strip_prefix(RECORD_HEADER) {
+            Some("") => return Err("kafka-header- lacks a name"),
+            Some(name) => own.push((name, unescape(value))),
+            None if SHARED.contains(&name) && !headers.contains_key(format!("{RECORD_HEADER}{name}")) => {
+                own.push((name, value.as_bytes().into()));
+            }
+            None if name == "content-encoding" => own.push((name, value.as_bytes().into())),
+            None => {}
+        }
+    }
+    let tombstone = headers.get(TOMBSTONE).is_some_and(|value| value == "true");
+    let own = own.iter().map(|(name, value)| (name.as_bytes(), Some(&value[..])));
+    Ok(Record::new(headers.get(KEY).map(unescape).as_deref(), (!tombstone).then_some(&[]), own))
+}

@@ -1,0 +1,172 @@
+//! The worker pool. A worker is a task with one connection to one endpoint, and one request at a time.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use bytes::BytesMut;
+use hyper::StatusCode;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::{Instant, Sleep};
+
+use super::request::RequestError;
+use super::routes::App;
+use super::{answer, batch};
+use crate::config::Format;
+use crate::engine::{Answer, Class, Failure, Request};
+use crate::net::{Connection, ExchangeError, Outbound};
+use crate::payload::dead_letter::MAX_DETAIL;
+
+/// Room for each record of a batch in its answer's `failed` list, and for the rest of the answer.
+const ANSWER_ROOM: (usize, usize) = (8 << 10, 1 << 20);
+
+pub struct Answered {
+    pub request: Request,
+    pub answer: Answer,
+    worker: usize,
+}
+
+pub struct Workers<E> {
+    app: Arc<App>,
+    answers: UnboundedSender<E>,
+    mailboxes: Vec<UnboundedSender<Request>>,
+    /// By endpoint. The last to finish goes first, so a quiet topic keeps few connections busy.
+    idle: Vec<Vec<usize>>,
+}
+
+impl<E: From<Answered> + Send + 'static> Workers<E> {
+    pub fn new(app: Arc<App>, answers: UnboundedSender<E>) -> Self {
+        Self { idle: vec![Vec::new(); app.targets.len()], app, answers, mailboxes: Vec::new() }
+    }
+
+    /// The engine bounds the requests in flight, and with them the workers.
+    pub fn send(&mut self, request: Request) {
+        let index = self.idle[request.endpoint].pop().unwrap_or_else(|| self.hire());
+        // A worker ends only with the runtime.
+        let _ended = self.mailboxes[index].send(request);
+    }
+
+    pub fn release(&mut self, answered: &Answered) {
+        self.idle[answered.request.endpoint].push(answered.worker);
+    }
+
+    fn hire(&mut self) -> usize {
+        let (mailbox, requests) = unbounded_channel();
+        let index = self.mailboxes.len();
+        self.mailboxes.push(mailbox);
+        let worker = Worker { app: self.app.clone(), connection: None, buffer: BytesMut::new() };
+        tokio::spawn(worker.run(index, requests, self.answers.clone()));
+        index
+    }
+}
+
+struct Worker {
+    app: Arc<App>,
+    connection: Option<Connection>,
+    buffer: BytesMut,
+}
+
+impl Worker {
+    async fn run<E: From<Answered>>(
+        mut self,
+        index: usize,
+        mut requests: UnboundedReceiver<Request>,
+        answers: UnboundedSender<E>,
+    ) {
+        // One timer for all requests: moving it later costs next to nothing.
+        let mut deadline = Box::pin(tokio::time::sleep(self.app.timeout));
+        while let Some(request) = self.next_request(&mut requests, deadline.as_mut()).await {
+            let answer = self.deliver(&request, deadline.as_mut()).await;
+            if answers.send(Answered { request, answer, worker: index }.into()).is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Meanwhile lets go of a connection that the app closes, or that has been idle for as long as `app.timeout`.
+    async fn next_request(
+        &mut self,
+        requests: &mut UnboundedReceiver<Request>,
+        mut deadline: Pin<&mut Sleep>,
+    ) -> Option<Request> {
+        poll_fn(|context| {
+            let request = requests.poll_recv(context);
+            if request.is_pending() {
+                self.connection
+                    .take_if(|connection| !connection.poll_open(context) || deadline.as_mut().poll(context).is_ready());
+            }
+            request
+        })
+        .await
+    }
+
+    async fn deliver(&mut self, request: &Request, mut deadline: Pin<&mut Sleep>) -> Answer {
+        loop {
+            let outbound = match self.encode(request).await {
+                Ok(outbound) => outbound,
+                Err(RequestError::Unsendable) => {
+                    return failed(Class::Rejected, "its headers do not fit in an HTTP request");
+                }
+                Err(RequestError::Io(error)) => return failed(Class::NotSent, error),
+            };
+            let app = &*self.app;
+            deadline.as_mut().reset(Instant::now() + app.timeout);
+            let kept_alive = self.connection.take().filter(Connection::is_open);
+            let is_new = kept_alive.is_none();
+            let mut connection = match kept_alive {
+                Some(connection) => connection,
+                None => match until(deadline.as_mut(), Box::pin(app.targets[request.endpoint].connect())).await {
+                    Some(Ok(connection)) => connection,
+                    Some(Err(error)) => return failed(Class::Unreachable, format_args!("no connection: {error}")),
+                    None => return failed(Class::Unreachable, "no connection within app.timeout"),
+                },
+            };
+            let keep = |status: StatusCode| match (status.is_success(), app.format) {
+                (true, Format::Json) => ANSWER_ROOM.0 * request.deliveries.len() + ANSWER_ROOM.1,
+                (true, _) => 0,
+                (false, _) => MAX_DETAIL,
+            };
+            let reply = match until(deadline.as_mut(), connection.exchange(outbound, keep)).await {
+                Some(Ok(reply)) => reply,
+                // The app may have closed it just as we used it.
+                Some(Err(ExchangeError::NoAnswer(_))) if !is_new => continue,
+                Some(Err(error)) => {
+                    let class = if matches!(error, ExchangeError::OwnBody(_)) { Class::NotSent } else { Class::Failed };
+                    return failed(class, format_args!("{:#}", anyhow::Error::from(error)));
+                }
+                None => return failed(Class::TimedOut, "timeout: no whole answer within app.timeout"),
+            };
+            self.connection = Some(connection);
+            return match (reply.status.is_success(), app.format) {
+                (true, Format::Json) => batch::outcomes(app, &request.deliveries, &reply),
+                (true, _) => Answer::Done,
+                (false, _) => Answer::Failed(answer::failure(reply.status, &reply.headers, &reply.body)),
+            };
+        }
+    }
+
+    async fn encode(&mut self, request: &Request) -> Result<hyper::Request<Outbound>, RequestError> {
+        let (endpoint, deliveries) = (request.endpoint, &request.deliveries);
+        if self.app.format != Format::Json || !batch::blocks(deliveries) {
+            return self.app.request(endpoint, deliveries, &mut self.buffer);
+        }
+        let (app, deliveries) = (self.app.clone(), deliveries.clone());
+        let encoding = tokio::task::spawn_blocking(move || app.request(endpoint, &deliveries, &mut BytesMut::new()));
+        encoding.await.map_err(|error| RequestError::Io(error.into()))?
+    }
+}
+
+fn failed(class: Class, summary: impl std::fmt::Display) -> Answer {
+    Answer::Failed(Failure::new(class, summary.to_string()))
+}
+
+/// `None` if the deadline comes first.
+async fn until<T>(mut deadline: Pin<&mut Sleep>, work: impl Future<Output = T>) -> Option<T> {
+    let mut work = std::pin::pin!(work);
+    poll_fn(|context| match work.as_mut().poll(context) {
+        Poll::Ready(output) => Poll::Ready(Some(output)),
+        Poll::Pending => deadline.as_mut().poll(context).map(|()| None),
+    })
+    .await
+}

@@ -1,0 +1,148 @@
+//! The commands, one file each.
+
+mod check;
+mod dead_letters;
+mod demo;
+mod produce;
+mod replay;
+mod run;
+mod status;
+mod table;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use crate::admin::{Order, send_order};
+use crate::config::{self, Needs, Problems, Settings};
+use crate::{kafka, telemetry};
+
+/// A Kafka consumer sidecar: whole messages to your app over HTTP, in order, with nothing lost.
+#[derive(Parser)]
+#[command(name = "outrigger", version)]
+struct Arguments {
+    /// The settings file. OUTRIGGER__SECTION__KEY variables go over it, and suffice alone.
+    #[arg(short, long, global = true, env = "OUTRIGGER_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the sidecar
+    Run,
+    /// Run the whole pipeline on an embedded broker, and check the result
+    Demo(demo::Arguments),
+    /// Validate the settings and print them, secrets masked
+    Check(check::Arguments),
+    /// Send files or standard input, compressed and split
+    Produce(produce::Arguments),
+    /// Show each partition's lag, and the record that holds its commit
+    Status(status::Arguments),
+    /// Stop a running sidecar's deliveries; it stays in its group
+    Pause,
+    /// End a pause, an outage or a drain
+    Resume,
+    /// Finish open requests, commit and leave the group; the process stays alive
+    Drain,
+    /// Give up a pending message, to the dead-letter topic where there is one
+    Skip {
+        topic: String,
+        partition: i32,
+        offset: i64,
+        /// Write no dead letter, for a message that the dead-letter topic will not take
+        #[arg(long)]
+        discard: bool,
+    },
+    /// List this group's dead letters, or deliver them again
+    #[command(subcommand)]
+    DeadLetters(dead_letters::Command),
+    /// Deliver a stretch of a topic again, outside the group
+    Replay(replay::Arguments),
+}
+
+impl Command {
+    fn needs(&self) -> Needs {
+        match self {
+            Self::Run | Self::Check(_) => Needs::Everything,
+            Self::Replay(_) | Self::DeadLetters(dead_letters::Command::Replay(_)) => Needs::App,
+            Self::DeadLetters(_) => Needs::Group,
+            Self::Status(arguments) if arguments.group => Needs::Topics,
+            Self::Produce(_) => Needs::Brokers,
+            Self::Demo(_) | Self::Status(_) | Self::Pause | Self::Resume | Self::Drain | Self::Skip { .. } => {
+                Needs::Nothing
+            }
+        }
+    }
+
+    async fn run(self, settings: Settings) -> anyhow::Result<()> {
+        let (order, done) = match self {
+            Self::Run => return run::run(settings).await,
+            Self::Demo(arguments) => return demo::run(settings, arguments).await,
+            Self::Check(arguments) => return check::run(&settings, &arguments).await,
+            Self::Produce(arguments) => return produce::run(settings, arguments).await,
+            Self::Status(arguments) => return status::run(&settings, &arguments).await,
+            Self::DeadLetters(command) => return dead_letters::run(&settings, command).await,
+            Self::Replay(arguments) => return replay::run(&settings, arguments).await,
+            Self::Pause => (Order::Pause, "paused"),
+            Self::Resume => (Order::Resume, "resumed"),
+            Self::Drain => (Order::Drain, "drained"),
+            Self::Skip { topic, partition, offset, discard } => {
+                (Order::Skip { topic, partition, offset, discard }, "skipped")
+            }
+        };
+        send_order(&settings.admin, &order).await?;
+        say(done)
+    }
+}
+
+/// The exit code: 2 for bad settings, 1 for any other failure.
+pub fn main() -> u8 {
+    let Err(error) = execute(Arguments::parse()) else { return 0 };
+    // Whoever read our output has had enough of it, as `head` does.
+    if error.downcast_ref::<OutputClosed>().is_some() {
+        return 0;
+    }
+    let _unheard = writeln!(io::stderr(), "outrigger: {error:#}");
+    if error.is::<Problems>() { 2 } else { 1 }
+}
+
+fn execute(Arguments { config, command }: Arguments) -> anyhow::Result<()> {
+    let (settings, mut problems) = config::load(config.as_deref(), command.needs());
+    kafka::check_properties(&settings, &mut problems);
+    if !problems.0.is_empty() {
+        return Err(problems.into());
+    }
+    let is_chatty = matches!(command, Command::Run) || settings.log.level != config::LogLevel::Info;
+    telemetry::init_log(&config::Log {
+        level: if is_chatty { settings.log.level } else { config::LogLevel::Warn },
+        ..settings.log
+    });
+    // Each request in flight takes a file descriptor.
+    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let _as_it_was = rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: files.maximum, ..files },
+    );
+    let mut builder = match settings.workers.threads {
+        1 => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let runtime = builder.worker_threads(settings.workers.threads).enable_all().build()?;
+    let result = runtime.block_on(command.run(settings));
+    // A thread may be waiting for a broker that is gone.
+    runtime.shutdown_background();
+    result
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+struct OutputClosed;
+
+/// Prints a line; `println!` would panic on a closed pipe.
+fn say(line: impl std::fmt::Display) -> anyhow::Result<()> {
+    writeln!(io::stdout(), "{line}")
+        .map_err(|error| if error.kind() == io::ErrorKind::BrokenPipe { OutputClosed.into() } else { error.into() })
+}

@@ -1,0 +1,149 @@
+//! `outrigger status`.
+
+use std::collections::HashMap;
+use std::io::IsTerminal;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::say;
+use super::table::{or_dash, table};
+use crate::admin::{Status, fetch_status};
+use crate::config::{Settings, spelling};
+use crate::kafka::{At, Client, Connector, Consumer, Topic};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Show it again every second
+    #[arg(long)]
+    watch: bool,
+    /// One line of JSON
+    #[arg(long)]
+    json: bool,
+    /// Ask the broker for all partitions' owners and lag, not a running sidecar for its own
+    #[arg(long)]
+    pub group: bool,
+}
+
+pub(super) async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::Result<()> {
+    let consumer = arguments
+        .group
+        .then(|| Consumer::reader(&Connector::new(settings), &settings.kafka.group, || ()))
+        .transpose()?;
+    let clear = if arguments.watch && !arguments.json && std::io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
+    loop {
+        let text = match (&consumer, arguments.json) {
+            (Some(consumer), true) => serde_json::to_string(&group_status(settings, &consumer.client)?)?,
+            (Some(consumer), false) => show_group(&group_status(settings, &consumer.client)?),
+            (None, true) => serde_json::to_string(&fetch_status(&settings.admin).await?)?,
+            (None, false) => show(&fetch_status(&settings.admin).await?),
+        };
+        say(format_args!("{clear}{text}"))?;
+        if !arguments.watch {
+            return Ok(());
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+}
+
+fn show(status: &Status) -> String {
+    let kafka = if status.kafka_available { "answers" } else { "does not answer" };
+    let apps = status.apps.iter().map(|app| {
+        format!(
+            "app {}: {}, {} in flight of {}\n",
+            app.url,
+            if app.available { "up" } else { "down" },
+            app.in_flight,
+            app.limit
+        )
+    });
+    let titles =
+        ["TOPIC", "PARTITION", "COMMITTED", "LAG", "PENDING", "HELD BY", "AGE", "STATE", "ATTEMPTS", "LAST ERROR"];
+    let rows = status.partitions.iter().map(|partition| {
+        let oldest = partition.oldest.as_ref();
+        [
+            partition.topic.to_string(),
+            partition.partition.to_string(),
+            or_dash(partition.committed),
+            or_dash(partition.lag),
+            partition.pending.to_string(),
+            or_dash(oldest.map(|oldest| oldest.offset)),
+            or_dash(oldest.map(|oldest| humantime::format_duration(Duration::from_secs(oldest.age_seconds as u64)))),
+            or_dash(oldest.map(|oldest| &oldest.state)),
+            or_dash(oldest.map(|oldest| oldest.attempts)),
+            or_dash(oldest.and_then(|oldest| oldest.last_error.as_ref())),
+        ]
+    });
+    format!(
+        "group {}: {}; Kafka {kafka}\n{}\n{}",
+        status.group,
+        spelling(status.state),
+        apps.collect::<String>(),
+        table(titles, rows)
+    )
+}
+
+#[derive(Serialize)]
+struct GroupStatus {
+    group: String,
+    state: String,
+    partitions: Vec<GroupPartition>,
+}
+
+#[derive(Serialize)]
+struct GroupPartition {
+    topic: Arc<str>,
+    partition: i32,
+    owner: Option<String>,
+    committed: Option<i64>,
+    log_end: Option<i64>,
+    lag: Option<i64>,
+}
+
+fn group_status(settings: &Settings, client: &Client) -> anyhow::Result<GroupStatus> {
+    let origins: Vec<_> = client.subscribed(&settings.kafka.topics)?.iter().flat_map(Topic::origins).collect();
+    let group = client.group(&settings.kafka.group)?;
+    let owners: HashMap<_, _> =
+        group.members.iter().flat_map(|(owner, origins)| origins.iter().map(move |origin| (origin, owner))).collect();
+    let (starts, ends) = (client.known_offsets(&origins, At::Start)?, client.known_offsets(&origins, At::End)?);
+    let partitions = client.committed(&origins)?.into_iter().map(|position| {
+        let (origin, committed) = (&position.origin, Some(position.offset).filter(|&offset| offset >= 0));
+        let log_end = ends.get(origin).copied();
+        GroupPartition {
+            topic: origin.topic.clone(),
+            partition: origin.partition,
+            owner: owners.get(origin).map(|&owner| owner.clone()),
+            committed,
+            log_end,
+            lag: log_end.zip(committed.or(starts.get(origin).copied())).map(|(end, from)| (end - from).max(0)),
+        }
+    });
+    Ok(GroupStatus {
+        group: settings.kafka.group.clone(),
+        partitions: partitions.collect(),
+        state: group.state.clone(),
+    })
+}
+
+fn show_group(status: &GroupStatus) -> String {
+    let rows = status.partitions.iter().map(|row| {
+        [
+            row.topic.to_string(),
+            row.partition.to_string(),
+            or_dash(row.committed),
+            or_dash(row.log_end),
+            or_dash(row.lag),
+            or_dash(row.owner.as_ref()),
+        ]
+    });
+    format!(
+        "group {}: {}\n\n{}",
+        status.group,
+        status.state,
+        table(["TOPIC", "PARTITION", "COMMITTED", "LOG END", "LAG", "OWNER"], rows)
+    )
+}

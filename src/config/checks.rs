@@ -1,0 +1,162 @@
+//! What the settings must satisfy beyond the type of each.
+
+use hyper::header::{HeaderName, HeaderValue};
+
+use super::{App, ChunkSetting, Listen, Mechanism, Problems, Sasl, Settings, Span, TopicPattern};
+
+/// Which of the four required settings a command uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Needs {
+    Nothing,
+    Brokers,
+    /// This and all below need the brokers and the group.
+    Group,
+    Topics,
+    App,
+    Everything,
+}
+
+/// Fills in what follows from other settings.
+pub(super) fn complete(settings: &mut Settings) {
+    settings.drain.timeout = Some(Span(settings.drain_timeout()));
+    settings.buffer.spill_dir = Some(settings.spill_dir());
+    // A variable's name sorts after the file's dotted or capitalised one, so the variable wins.
+    let headers = std::mem::take(&mut settings.app.headers);
+    settings.app.headers.extend(headers.into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value)));
+    let kafka = &mut settings.kafka;
+    let properties = std::mem::take(&mut kafka.properties);
+    kafka.properties.extend(properties.into_iter().map(|(name, value)| (name.replace('_', "."), value)));
+    kafka.tls.enabled |= kafka.tls.ca_file.is_some() || kafka.tls.cert_file.is_some() || kafka.tls.key_file.is_some();
+    // Tokens are fetched here and not by librdkafka, whose names for these settings work all the same.
+    if kafka.properties.get("sasl.oauthbearer.method").is_some_and(|method| method.eq_ignore_ascii_case("oidc")) {
+        let mut take = |name| kafka.properties.remove(&format!("sasl.oauthbearer.{name}"));
+        take("method");
+        let sasl = &mut kafka.sasl;
+        sasl.mechanism = Some(Mechanism::Oauthbearer);
+        sasl.username = take("client.id").or(sasl.username.take());
+        sasl.password = take("client.secret").as_deref().map(Into::into).or(sasl.password.take());
+        sasl.scope = take("scope").or(sasl.scope.take());
+        sasl.token_url = take("token.endpoint.url").and_then(|url| url.parse().ok()).or(sasl.token_url.take());
+    }
+}
+
+pub(super) fn check(settings: &Settings, needs: Needs, problems: &mut Problems) {
+    let Settings { kafka, app, retry, payload, buffer, publish, .. } = settings;
+    let required = [
+        ("kafka.brokers", needs >= Needs::Brokers, !kafka.brokers.is_empty()),
+        ("kafka.group", needs >= Needs::Group, !kafka.group.is_empty()),
+        ("kafka.topics", matches!(needs, Needs::Topics | Needs::Everything), !kafka.topics.is_empty()),
+        ("app.url", needs >= Needs::App, app.url.is_some()),
+    ];
+    for (key, needed, given) in required {
+        problems.require(given || !needed, key, "is required");
+    }
+    let plain_text = |text: &String| !text.contains(char::is_control);
+    problems.require(kafka.brokers.iter().all(plain_text), "kafka.brokers", "holds a control character");
+    problems.require(plain_text(&kafka.group), "kafka.group", "holds a control character");
+    let paired = kafka.tls.cert_file.is_some() == kafka.tls.key_file.is_some();
+    problems.require(paired, "kafka.tls.key_file", "goes together with kafka.tls.cert_file");
+    check_sasl(&kafka.sasl, problems);
+    check_app(app, problems);
+    let spans = [
+        ("app.timeout", app.timeout),
+        ("retry.backoff", retry.backoff),
+        ("retry.max_backoff", retry.max_backoff),
+        ("payload.chunks.timeout", payload.chunks.timeout),
+        ("commit.interval", settings.commit.interval),
+    ];
+    for (key, span) in spans {
+        problems.require(span.0.as_millis() > 0, key, "must be at least 1ms");
+    }
+    problems.require(settings.drain_timeout().as_secs() <= 23 * 3600, "drain.timeout", "must be at most 23h");
+    problems.require(buffer.size.0 >= 64 << 10, "buffer.size", "must be at least 64KiB");
+    let sizes = [
+        ("app.max_in_flight_size", app.max_in_flight_size),
+        ("app.batch.max_size", app.batch.max_size),
+        ("payload.max_size", payload.max_size),
+    ];
+    for (key, size) in sizes {
+        problems.require(size.0 > 0, key, "must be more than 0");
+    }
+    if let Some(topic) = &settings.dead_letter.topic {
+        problems.require(TopicPattern::is_name(topic), "dead_letter.topic", "is no valid name for a topic");
+        let consumed = kafka.topics.iter().any(|pattern| pattern.matches(topic));
+        problems.require(
+            !consumed,
+            "dead_letter.topic",
+            "is matched by kafka.topics, so dead letters would go round forever",
+        );
+    }
+    if let ChunkSetting::Mapping(mapping) = &payload.chunks.format {
+        let mut require = |holds, name, what| problems.require(holds, &format!("payload.chunks.format.{name}"), what);
+        require(mapping.id_header.is_some() || mapping.id_from_key, "id_header", "is required, or id_from_key");
+        require(!mapping.index_header.is_empty(), "index_header", "is required");
+        require(
+            mapping.count_header.is_some() || mapping.last_header.is_some(),
+            "count_header",
+            "is required, or last_header",
+        );
+    }
+    let exposed = matches!(publish.listen, Some(Listen::Tcp(address)) if !address.ip().is_loopback());
+    problems.require(
+        !exposed,
+        "publish.listen",
+        "has no authentication, so it must be a loopback address or a Unix socket",
+    );
+    if let Some(most) = publish.encoding.max_level().filter(|&most| publish.level > most) {
+        problems.add("publish.level", format!("must be at most {most} for {}", publish.encoding.name()));
+    }
+}
+
+fn check_sasl(sasl: &Sasl, problems: &mut Problems) {
+    let passwords = usize::from(sasl.password.is_some()) + usize::from(sasl.password_file.is_some());
+    let tokens = usize::from(sasl.token_file.is_some()) + usize::from(sasl.token_url.is_some());
+    let Some(mechanism) = sasl.mechanism else {
+        let unused = sasl.username.is_none() && passwords + tokens == 0;
+        return problems.require(unused, "kafka.sasl.mechanism", "is required with the other kafka.sasl settings");
+    };
+    match mechanism {
+        Mechanism::Oauthbearer => problems.require(
+            tokens == 1,
+            "kafka.sasl.token_file",
+            "OAUTHBEARER needs either this or kafka.sasl.token_url",
+        ),
+        _ => problems.require(tokens == 0, "kafka.sasl.mechanism", "must be OAUTHBEARER to use a token"),
+    }
+    if mechanism != Mechanism::Oauthbearer || sasl.token_url.is_some() {
+        problems.require(sasl.username.is_some(), "kafka.sasl.username", "is required");
+        problems.require(passwords == 1, "kafka.sasl.password", "give either this or kafka.sasl.password_file");
+    }
+}
+
+fn check_app(app: &App, problems: &mut Problems) {
+    let is_value = |text: &str| HeaderValue::from_str(text).is_ok();
+    let not_a_value = "is no valid value for an HTTP header";
+    problems.require(is_value(&app.content_type), "app.content_type", not_a_value);
+    for (name, value) in &app.headers {
+        let key = format!("app.headers.{name}");
+        let ours = [
+            "content-length",
+            "content-type",
+            "transfer-encoding",
+            "connection",
+            "expect",
+            "upgrade",
+            "idempotency-key",
+        ];
+        problems.require(HeaderName::try_from(name).is_ok(), &key, "is no valid name for an HTTP header");
+        problems.require(
+            !ours.contains(&&**name) && !name.starts_with("kafka-"),
+            &key,
+            "is a header that Outrigger controls",
+        );
+        problems.require(is_value(value.expose()), &key, not_a_value);
+    }
+    for (index, route) in app.routes.iter().enumerate() {
+        let key = |name| format!("app.routes[{index}].{name}");
+        problems.require(!(route.drop && route.url.is_some()), &key("drop"), "a route has a url or drops, not both");
+        let acts = route.drop || route.url.is_some() || route.content_type.is_some();
+        problems.require(acts, &key("url"), "is required, or drop: true");
+        problems.require(route.content_type.as_deref().is_none_or(is_value), &key("content_type"), not_a_value);
+    }
+}

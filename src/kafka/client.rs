@@ -1,0 +1,207 @@
+//! One librdkafka handle, with its logs and its tokens.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::{Mutex, PoisonError};
+use std::time::UNIX_EPOCH;
+
+use rdkafka::bindings as rd;
+
+use super::connector::Connector;
+use super::native::{Error, OK, Owned, Queue, c_string, text, with_message};
+use super::oauth::TokenSource;
+use super::properties::{Conf, Properties};
+use crate::config::Secret;
+use crate::telemetry::repeating;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The consumer that joins the group.
+    Member,
+    /// A consumer that is given its partitions, or only asks questions.
+    Reader,
+    Producer,
+}
+
+/// What librdkafka's callbacks need.
+struct Context {
+    secrets: Vec<Secret>,
+    tokens: Option<TokenSource>,
+    last_trouble: Mutex<Option<String>>,
+}
+
+impl Context {
+    fn mask(&self, text: String) -> String {
+        self.secrets.iter().fold(text, |text, secret| secret.mask_in(&text))
+    }
+
+    fn note_trouble(&self, text: &str) {
+        *self.last_trouble.lock().unwrap_or_else(PoisonError::into_inner) = Some(text.into());
+    }
+}
+
+struct Handle {
+    native: Owned<rd::rd_kafka_t>,
+    /// Outlives `native`, whose threads use it.
+    context: Box<Context>,
+}
+
+pub struct Client(Option<Handle>);
+
+impl Client {
+    pub(super) fn new(
+        kind: Kind,
+        properties: &Properties,
+        secrets: Vec<Secret>,
+        tokens: Option<TokenSource>,
+    ) -> Result<Self, Error> {
+        let conf = Conf::empty()?;
+        for (name, value) in properties {
+            conf.set(name, value).map_err(|what| Error::new(format!("{name} {what}")))?;
+        }
+        let context = Box::new(Context { secrets, tokens, last_trouble: Mutex::default() });
+        let (native_kind, events) = match kind {
+            Kind::Producer => (rd::rd_kafka_type_t::RD_KAFKA_PRODUCER, rd::RD_KAFKA_EVENT_DR),
+            _ => (
+                rd::rd_kafka_type_t::RD_KAFKA_CONSUMER,
+                rd::RD_KAFKA_EVENT_REBALANCE | rd::RD_KAFKA_EVENT_OFFSET_COMMIT,
+            ),
+        };
+        // SAFETY: the context stays at its address until the handle is destroyed. A new handle owns its configuration.
+        unsafe {
+            rd::rd_kafka_conf_set_opaque(conf.ptr(), (&raw const *context).cast_mut().cast());
+            rd::rd_kafka_conf_set_log_cb(conf.ptr(), Some(log));
+            rd::rd_kafka_conf_set_events(conf.ptr(), events | rd::RD_KAFKA_EVENT_ERROR);
+            if context.tokens.is_some() {
+                rd::rd_kafka_conf_set_oauthbearer_token_refresh_cb(conf.ptr(), Some(refresh_token));
+                rd::rd_kafka_conf_enable_sasl_queue(conf.ptr(), 1);
+            }
+            let (native, complaint) =
+                with_message(|buffer, len| rd::rd_kafka_new(native_kind, conf.ptr(), buffer, len));
+            let native = Owned::new(native, destroy).ok_or_else(|| Error::new(context.mask(complaint)))?;
+            conf.release();
+            let handle = Handle { native, context };
+            if handle.context.tokens.is_some() {
+                Error::check_owned(rd::rd_kafka_sasl_background_callbacks_enable(handle.native.ptr()))?;
+            }
+            Ok(Self(Some(handle)))
+        }
+    }
+
+    fn handle(&self) -> &Handle {
+        self.0.as_ref().expect("only a drop takes the handle")
+    }
+
+    pub(super) fn ptr(&self) -> *mut rd::rd_kafka_t {
+        self.handle().native.ptr()
+    }
+
+    pub(super) fn queue(
+        &self,
+        get: unsafe extern "C" fn(*mut rd::rd_kafka_t) -> *mut rd::rd_kafka_queue_t,
+    ) -> Result<Queue, Error> {
+        // SAFETY: each of librdkafka's queue getters gives a reference to destroy.
+        unsafe { Owned::made(get(self.ptr()), rd::rd_kafka_queue_destroy) }
+    }
+
+    pub(super) fn mask(&self, error: Error) -> Error {
+        Error { text: self.handle().context.mask(error.text), ..error }
+    }
+
+    /// A timeout says nothing; the last failure to connect or log in says why.
+    pub(super) fn explain(&self, error: Error) -> Error {
+        use super::native::Code::*;
+        let unexplained = matches!(
+            error.code,
+            RD_KAFKA_RESP_ERR__TIMED_OUT | RD_KAFKA_RESP_ERR__TRANSPORT | RD_KAFKA_RESP_ERR__MSG_TIMED_OUT
+        );
+        match &*self.handle().context.last_trouble.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(trouble) if unexplained => Error { text: format!("{error}; last trouble: {trouble}"), ..error },
+            _ => error,
+        }
+    }
+
+    /// What has made this client unusable, if anything has.
+    pub(super) fn fatal_error(&self) -> Option<Error> {
+        // SAFETY: the handle is valid.
+        let (code, text) = with_message(|buffer, len| unsafe { rd::rd_kafka_fatal_error(self.ptr(), buffer, len) });
+        (code != OK).then(|| self.mask(Error { code, text }))
+    }
+
+    /// Connections made from now on log in with the password that the settings' file holds now.
+    pub fn reload_password(&self, connector: &Connector) -> Result<(), Error> {
+        let Some((user, password)) = connector.login()? else { return Ok(()) };
+        let (user, password) = (c_string(user)?, c_string(password.expose())?);
+        // SAFETY: both strings are copied.
+        unsafe { Error::check_owned(rd::rd_kafka_sasl_set_credentials(self.ptr(), user.as_ptr(), password.as_ptr())) }
+    }
+}
+
+impl Drop for Client {
+    /// Destroying a handle waits for its threads, and has no deadline.
+    fn drop(&mut self) {
+        let handle = self.0.take();
+        drop(std::thread::Builder::new().spawn(move || drop(handle)));
+    }
+}
+
+unsafe extern "C" fn destroy(native: *mut rd::rd_kafka_t) {
+    // SAFETY: `Owned` calls this once.
+    unsafe { rd::rd_kafka_destroy_flags(native, rd::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE) }
+}
+
+unsafe extern "C" fn log(native: *const rd::rd_kafka_t, level: c_int, facility: *const c_char, line: *const c_char) {
+    if native.is_null() {
+        return;
+    }
+    // SAFETY: the opaque pointer is the handle's context, and librdkafka passes valid strings.
+    let (context, facility, line) =
+        unsafe { (&*rd::rd_kafka_opaque(native).cast::<Context>(), text(facility), text(line)) };
+    let line = context
+        .mask(line.split_once("]: ").filter(|_| line.starts_with("[thrd:")).map_or(&*line, |(_, rest)| rest).into());
+    match (level, &*facility) {
+        // Every client gets all of the user's properties, and would warn of those meant for another kind.
+        (5.., _) | (_, "CONFWARN") => tracing::debug!(facility, "kafka: {line}"),
+        _ => {
+            if facility == "FAIL" {
+                context.note_trouble(&line);
+            }
+            if repeating(&format!("kafka: {facility}")) {
+                tracing::warn!(facility, "kafka: {line}");
+            }
+        }
+    }
+}
+
+unsafe extern "C" fn refresh_token(native: *mut rd::rd_kafka_t, _: *const c_char, opaque: *mut c_void) {
+    // SAFETY: the opaque pointer is the handle's context.
+    let context = unsafe { &*opaque.cast::<Context>() };
+    let Some(source) = &context.tokens else { return };
+    let set = source.token().and_then(|token| {
+        let (value, principal) = (c_string(token.value.expose())?, c_string(&token.principal)?);
+        let expires = token.expires.duration_since(UNIX_EPOCH)?.as_millis() as i64;
+        let extensions = source.extensions.iter().map(|text| c_string(text)).collect::<Result<Vec<_>, _>>()?;
+        let mut extensions: Vec<_> = extensions.iter().map(|text| text.as_ptr()).collect();
+        // SAFETY: all strings are copied.
+        let (code, complaint) = with_message(|buffer, len| unsafe {
+            let (value, principal, count) = (value.as_ptr(), principal.as_ptr(), extensions.len());
+            rd::rd_kafka_oauthbearer_set_token(
+                native,
+                value,
+                expires,
+                principal,
+                extensions.as_mut_ptr(),
+                count,
+                buffer,
+                len,
+            )
+        });
+        anyhow::ensure!(code == OK, token.value.mask_in(&complaint));
+        Ok(())
+    });
+    if let Err(error) = set {
+        let trouble = context.mask(format!("no OAUTHBEARER token, so authentication cannot begin: {error:#}"));
+        context.note_trouble(&trouble);
+        // SAFETY: the string is copied. librdkafka reports it, and asks again after ten seconds.
+        unsafe { rd::rd_kafka_oauthbearer_set_token_failure(native, c_string(&trouble).unwrap_or_default().as_ptr()) };
+    }
+}

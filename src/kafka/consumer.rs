@@ -1,0 +1,282 @@
+//! The consumer. Records come through one queue and everything else through another, so that back-pressure is only a
+//! matter of not polling the first: the membership stays alive and nothing that was prefetched is thrown away.
+
+use std::ffi::{CStr, c_void};
+use std::ptr::{null, null_mut};
+use std::time::Duration;
+
+use rdkafka::bindings as rd;
+
+use super::client::{Client, Kind};
+use super::connector::Connector;
+use super::fetched::Fetched;
+use super::native::{Code, Error, List, NativeEvent, Owned, Position, Queue, c_string, millis};
+use crate::engine::CommitResult;
+use crate::payload::Origin;
+
+/// A seek only waits for librdkafka's own main thread.
+const SEEK_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub enum Event {
+    Record(Fetched),
+    /// Reading has reached the end of this partition's log.
+    End(Position),
+    /// All partitions stay paused until it is answered with `assign` or `unassign`.
+    Rebalance(Rebalance),
+    /// The partitions that were not committed, and why.
+    Committed(Vec<(Position, CommitResult)>),
+    /// librdkafka goes on trying.
+    Trouble(Error),
+    Fatal(Error),
+}
+
+#[derive(Debug)]
+pub enum Rebalance {
+    Assign(Vec<Origin>),
+    Revoke(Vec<Origin>),
+}
+
+type Wake = Box<dyn Fn() + Send + Sync>;
+
+pub struct Consumer {
+    records: Queue,
+    control: Queue,
+    pub client: Client,
+    wake: Box<Wake>,
+}
+
+impl Consumer {
+    /// `wake` is called, on any thread, when a queue stops being empty.
+    pub fn member(connector: &Connector, wake: impl Fn() + Send + Sync + 'static) -> Result<Self, Error> {
+        Self::new(connector.client(Kind::Member, &[], &[("group.id", connector.group())])?, Box::new(wake))
+    }
+
+    /// Joins no group, but can read and commit the offsets of this one.
+    pub fn reader(connector: &Connector, group: &str, wake: impl Fn() + Send + Sync + 'static) -> Result<Self, Error> {
+        // A reader seeks often, and a seek waits for the fetch that is out.
+        Self::new(
+            connector.client(Kind::Reader, &[], &[("group.id", group), ("fetch.wait.max.ms", "20")])?,
+            Box::new(wake),
+        )
+    }
+
+    fn new(client: Client, wake: Wake) -> Result<Self, Error> {
+        unsafe extern "C" fn call(_: *mut rd::rd_kafka_t, wake: *mut c_void) {
+            // SAFETY: the consumer takes the callback off its queues before it drops `wake`.
+            unsafe { (*wake.cast::<Wake>())() }
+        }
+        let (records, control) =
+            (client.queue(rd::rd_kafka_queue_new)?, client.queue(rd::rd_kafka_queue_get_consumer)?);
+        let consumer = Self { records, control, client, wake: Box::new(wake) };
+        // SAFETY: the handle and the queues are valid, and `wake` keeps its address.
+        unsafe {
+            Error::check(rd::rd_kafka_poll_set_consumer(consumer.client.ptr()))?;
+            for queue in [&consumer.records, &consumer.control] {
+                rd::rd_kafka_queue_cb_event_enable(
+                    queue.ptr(),
+                    Some(call),
+                    (&raw const *consumer.wake).cast_mut().cast(),
+                );
+            }
+        }
+        Ok(consumer)
+    }
+
+    pub fn subscribe(&self, topics: impl Iterator<Item = String>) -> Result<(), Error> {
+        let topics: Vec<_> = topics.map(|topic| Origin { topic: topic.into(), partition: -1 }).collect();
+        // SAFETY: the list is copied.
+        Error::check(unsafe { rd::rd_kafka_subscribe(self.client.ptr(), List::of_partitions(&topics)?.ptr()) })
+    }
+
+    pub fn poll_records(&self, timeout: Duration) -> Option<Event> {
+        self.poll(&self.records, timeout)
+    }
+
+    /// Must be called within every `max.poll.interval.ms`.
+    pub fn poll_control(&self) -> Option<Event> {
+        self.poll(&self.control, Duration::ZERO)
+    }
+
+    fn poll(&self, queue: &Queue, timeout: Duration) -> Option<Event> {
+        loop {
+            let event = queue.poll(timeout)?;
+            // SAFETY: the event is valid.
+            let event = match unsafe { rd::rd_kafka_event_type(event.ptr()) } {
+                rd::RD_KAFKA_EVENT_FETCH => Fetched::of(event).map(Event::Record),
+                rd::RD_KAFKA_EVENT_REBALANCE => Some(rebalance(&event)),
+                rd::RD_KAFKA_EVENT_OFFSET_COMMIT => Some(committed(&event)),
+                rd::RD_KAFKA_EVENT_ERROR => self.error(&event),
+                _ => None,
+            };
+            if event.is_some() {
+                return event;
+            }
+        }
+    }
+
+    fn error(&self, event: &NativeEvent) -> Option<Event> {
+        use Code::*;
+        // SAFETY: the event is valid, and the entry is a copy.
+        let (fatal, entry) = unsafe {
+            let entry =
+                Owned::new(rd::rd_kafka_event_topic_partition(event.ptr()), rd::rd_kafka_topic_partition_destroy);
+            (rd::rd_kafka_event_error_is_fatal(event.ptr()) != 0, entry.map(|entry| Position::of(&*entry.ptr())))
+        };
+        let error = self.client.mask(event.check().err()?);
+        Some(match (error.code, entry) {
+            _ if fatal => Event::Fatal(error),
+            (RD_KAFKA_RESP_ERR__PARTITION_EOF, entry) => Event::End(entry?),
+            // librdkafka would read on past the batch, and the commit would follow.
+            (
+                RD_KAFKA_RESP_ERR__BAD_MSG | RD_KAFKA_RESP_ERR__BAD_COMPRESSION | RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED,
+                Some(entry),
+            ) => Event::Fatal(Error {
+                text: format!("{} has a batch that cannot be read: {error}", entry.origin),
+                ..error
+            }),
+            _ if error.is_logged() => return None,
+            (RD_KAFKA_RESP_ERR_INCONSISTENT_GROUP_PROTOCOL, _) => {
+                let advice = "the group's members use another assignor or protocol; set kafka.assignor to theirs";
+                Event::Trouble(Error { text: format!("{error}: {advice}"), ..error })
+            }
+            _ => Event::Trouble(error),
+        })
+    }
+
+    /// Whether the group has given our partitions to others without waiting for us.
+    pub fn assignment_lost(&self) -> bool {
+        // SAFETY: the handle is valid.
+        unsafe { rd::rd_kafka_assignment_lost(self.client.ptr()) != 0 }
+    }
+
+    /// Whether every rebalance replaces the whole assignment.
+    pub fn is_eager(&self) -> bool {
+        // SAFETY: the name is static, or null after an error.
+        unsafe {
+            rd::rd_kafka_rebalance_protocol(self.client.ptr())
+                .as_ref()
+                .is_some_and(|name| CStr::from_ptr(name) == c"EAGER")
+        }
+    }
+
+    /// Reads each partition from its offset, or from the log's start.
+    pub fn assign(&self, partitions: &[(Origin, Option<i64>)]) -> Result<(), Error> {
+        let list = List::of(partitions.iter().map(|(origin, offset)| (origin, or_start(*offset), "")))?;
+        // SAFETY: the list is copied, and each partition's queue is a reference to destroy.
+        unsafe {
+            for (origin, _) in partitions {
+                let queue = rd::rd_kafka_queue_get_partition(
+                    self.client.ptr(),
+                    c_string(&origin.topic)?.as_ptr(),
+                    origin.partition,
+                );
+                rd::rd_kafka_queue_forward(Owned::made(queue, rd::rd_kafka_queue_destroy)?.ptr(), self.records.ptr());
+            }
+            match self.is_eager() {
+                true => Error::check(rd::rd_kafka_assign(self.client.ptr(), list.ptr())),
+                false => Error::check_owned(rd::rd_kafka_incremental_assign(self.client.ptr(), list.ptr())),
+            }
+        }
+    }
+
+    pub fn unassign(&self, partitions: &[Origin]) -> Result<(), Error> {
+        // SAFETY: the list is copied.
+        unsafe {
+            match self.is_eager() {
+                true => Error::check(rd::rd_kafka_assign(self.client.ptr(), null())),
+                false => Error::check_owned(rd::rd_kafka_incremental_unassign(
+                    self.client.ptr(),
+                    List::of_partitions(partitions)?.ptr(),
+                )),
+            }
+        }
+    }
+
+    /// A pause throws away the partition's prefetch, and outlives its assignment.
+    pub fn set_paused(&self, origin: &Origin, paused: bool) -> Result<(), Error> {
+        let change = if paused { rd::rd_kafka_pause_partitions } else { rd::rd_kafka_resume_partitions };
+        // SAFETY: the list is only used during the call.
+        Error::check(unsafe { change(self.client.ptr(), List::of_partitions([origin])?.ptr()) })
+    }
+
+    /// No record fetched before this returns is polled after it.
+    pub fn seek(&self, origin: &Origin, offset: Option<i64>) -> Result<(), Error> {
+        let list = List::of([(origin, or_start(offset), "")])?;
+        // SAFETY: the list is only used during the call.
+        unsafe {
+            Error::check_owned(rd::rd_kafka_seek_partitions(self.client.ptr(), list.ptr(), millis(SEEK_TIMEOUT)))?
+        };
+        list.positions().into_iter().find_map(|position| position.error).map_or(Ok(()), Err)
+    }
+
+    /// The answer comes as `Event::Committed`.
+    pub fn commit<'a>(&self, commits: impl IntoIterator<Item = (&'a Origin, i64, &'a str)>) -> Result<(), Error> {
+        // SAFETY: the list is copied.
+        Error::check(unsafe {
+            rd::rd_kafka_commit_queue(self.client.ptr(), List::of(commits)?.ptr(), self.control.ptr(), None, null_mut())
+        })
+    }
+
+    /// The log's start, as the last fetch gave it.
+    pub fn log_start(&self, origin: &Origin) -> Option<i64> {
+        let (topic, mut low, mut high) = (c_string(&origin.topic).ok()?, -1, -1);
+        // SAFETY: this only reads librdkafka's cache.
+        unsafe {
+            rd::rd_kafka_get_watermark_offsets(
+                self.client.ptr(),
+                topic.as_ptr(),
+                origin.partition,
+                &raw mut low,
+                &raw mut high,
+            )
+        };
+        (low >= 0).then_some(low)
+    }
+
+    /// Begins to leave the group; the last revoke comes as an event.
+    pub fn close(&self) -> Result<(), Error> {
+        // SAFETY: the handle and the queue are valid.
+        unsafe { Error::check_owned(rd::rd_kafka_consumer_close_queue(self.client.ptr(), self.control.ptr())) }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        // SAFETY: the handle is valid.
+        unsafe { rd::rd_kafka_consumer_closed(self.client.ptr()) == 1 }
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        for queue in [&self.records, &self.control] {
+            // SAFETY: this takes the queue's lock, under which the callback runs.
+            unsafe { rd::rd_kafka_queue_cb_event_enable(queue.ptr(), None, null_mut()) };
+        }
+    }
+}
+
+fn or_start(offset: Option<i64>) -> i64 {
+    offset.unwrap_or(rd::RD_KAFKA_OFFSET_BEGINNING.into())
+}
+
+fn positions(event: &NativeEvent) -> Vec<Position> {
+    // SAFETY: the event owns its list.
+    unsafe { Position::all_of(rd::rd_kafka_event_topic_partition_list(event.ptr())) }
+}
+
+fn rebalance(event: &NativeEvent) -> Event {
+    let origins = positions(event).into_iter().map(|position| position.origin).collect();
+    Event::Rebalance(match event.check() {
+        Err(error) if error.code == Code::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Rebalance::Assign(origins),
+        _ => Rebalance::Revoke(origins),
+    })
+}
+
+fn committed(event: &NativeEvent) -> Event {
+    let whole = event.check().err();
+    let refused = positions(event).into_iter().filter_map(|mut position| {
+        position.error = position.error.or_else(|| whole.clone());
+        let too_large = position.error.as_ref()?.code == Code::RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE;
+        Some((position, if too_large { CommitResult::MetadataTooLarge } else { CommitResult::Refused }))
+    });
+    Event::Committed(refused.collect())
+}

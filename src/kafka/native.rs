@@ -1,0 +1,257 @@
+//! Owners for librdkafka's objects, and its errors.
+
+use std::ffi::{CStr, CString, c_char};
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use rdkafka::bindings as rd;
+pub(super) use rdkafka::types::RDKafkaRespErr as Code;
+
+use crate::payload::Origin;
+
+pub(super) const OK: Code = Code::RD_KAFKA_RESP_ERR_NO_ERROR;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{text}")]
+pub struct Error {
+    pub(super) code: Code,
+    pub(super) text: String,
+}
+
+impl Error {
+    pub(super) fn new(text: impl Into<String>) -> Self {
+        Self { code: Code::RD_KAFKA_RESP_ERR__FAIL, text: text.into() }
+    }
+
+    pub(super) fn check(code: Code) -> Result<(), Self> {
+        // SAFETY: every code has a static description.
+        if code == OK { Ok(()) } else { Err(Self { code, text: unsafe { text(rd::rd_kafka_err2str(code)) } }) }
+    }
+
+    /// # Safety
+    /// `error` is null or valid.
+    pub(super) unsafe fn check_borrowed(error: *const rd::rd_kafka_error_t) -> Result<(), Self> {
+        // SAFETY: both accessors take null.
+        unsafe {
+            match rd::rd_kafka_error_code(error) {
+                OK => Ok(()),
+                code => Err(Self { code, text: text(rd::rd_kafka_error_string(error)) }),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `error` is null, or valid and ours to destroy.
+    pub(super) unsafe fn check_owned(error: *mut rd::rd_kafka_error_t) -> Result<(), Self> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            Owned::new(error, rd::rd_kafka_error_destroy).map_or(Ok(()), |error| Self::check_borrowed(error.ptr()))
+        }
+    }
+
+    pub fn is_missing_topic(&self) -> bool {
+        use Code::*;
+        matches!(
+            self.code,
+            RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART
+                | RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC
+                | RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION
+        )
+    }
+
+    /// Whether librdkafka's log has told of it already.
+    pub(super) fn is_logged(&self) -> bool {
+        use Code::*;
+        matches!(
+            self.code,
+            RD_KAFKA_RESP_ERR__TRANSPORT
+                | RD_KAFKA_RESP_ERR__RESOLVE
+                | RD_KAFKA_RESP_ERR__SSL
+                | RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN
+        )
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        matches!(self.code, Code::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE | Code::RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE)
+    }
+
+    pub fn is_denied(&self) -> bool {
+        matches!(
+            self.code,
+            Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED | Code::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED
+        )
+    }
+
+    /// The group has members, so only they may commit.
+    pub fn is_group_in_use(&self) -> bool {
+        use Code::*;
+        matches!(
+            self.code,
+            RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID
+                | RD_KAFKA_RESP_ERR_ILLEGAL_GENERATION
+                | RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS
+                | RD_KAFKA_RESP_ERR_STALE_MEMBER_EPOCH
+        )
+    }
+}
+
+/// A librdkafka object, destroyed when dropped.
+pub(super) struct Owned<T> {
+    ptr: NonNull<T>,
+    destroy: unsafe extern "C" fn(*mut T),
+}
+
+// SAFETY: librdkafka's objects belong to no thread, and those that are shared (queues) lock themselves.
+unsafe impl<T> Send for Owned<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Owned<T> {}
+
+impl<T> Owned<T> {
+    /// # Safety
+    /// `ptr` is null, or valid and ours to pass to `destroy`.
+    pub unsafe fn new(ptr: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
+        NonNull::new(ptr).map(|ptr| Self { ptr, destroy })
+    }
+
+    /// # Safety
+    /// As for `new`.
+    pub unsafe fn made(ptr: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Result<Self, Error> {
+        // SAFETY: as the caller promises.
+        unsafe { Self::new(ptr, destroy) }.ok_or_else(|| Error::new("librdkafka could not make an object"))
+    }
+
+    pub fn ptr(&self) -> *mut T {
+        self.ptr.as_ptr()
+    }
+
+    /// For when librdkafka has taken it over.
+    pub fn release(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: `new` was promised this.
+        unsafe { (self.destroy)(self.ptr()) }
+    }
+}
+
+pub(super) type Queue = Owned<rd::rd_kafka_queue_t>;
+pub(super) type NativeEvent = Owned<rd::rd_kafka_event_t>;
+
+impl Queue {
+    pub fn poll(&self, timeout: Duration) -> Option<NativeEvent> {
+        // SAFETY: the queue is valid, and the event is the caller's.
+        unsafe { Owned::new(rd::rd_kafka_queue_poll(self.ptr(), millis(timeout)), rd::rd_kafka_event_destroy) }
+    }
+}
+
+impl NativeEvent {
+    pub fn check(&self) -> Result<(), Error> {
+        // SAFETY: the event is valid.
+        unsafe {
+            match rd::rd_kafka_event_error(self.ptr()) {
+                OK => Ok(()),
+                code => Err(Error { code, text: text(rd::rd_kafka_event_error_string(self.ptr())) }),
+            }
+        }
+    }
+}
+
+/// An entry of a list of partitions.
+#[derive(Clone, Debug)]
+pub struct Position {
+    pub origin: Origin,
+    /// Negative if there is none.
+    pub offset: i64,
+    pub metadata: Vec<u8>,
+    pub error: Option<Error>,
+}
+
+impl Position {
+    /// # Safety
+    /// `entry` is valid.
+    pub(super) unsafe fn of(entry: &rd::rd_kafka_topic_partition_t) -> Self {
+        // SAFETY: the entry owns its topic and metadata.
+        let (topic, metadata) = unsafe { (text(entry.topic), slice(entry.metadata.cast::<u8>(), entry.metadata_size)) };
+        let origin = Origin { topic: topic.into(), partition: entry.partition };
+        Self { origin, offset: entry.offset, metadata: metadata.into(), error: Error::check(entry.err).err() }
+    }
+
+    /// # Safety
+    /// `list` is null or valid.
+    pub(super) unsafe fn all_of(list: *const rd::rd_kafka_topic_partition_list_t) -> Vec<Self> {
+        // SAFETY: the list owns `cnt` entries.
+        unsafe {
+            list.as_ref()
+                .map_or(&[][..], |list| slice(list.elems, list.cnt as usize))
+                .iter()
+                .map(|entry| Self::of(entry))
+                .collect()
+        }
+    }
+}
+
+pub(super) type List = Owned<rd::rd_kafka_topic_partition_list_t>;
+
+impl List {
+    pub fn of<'a>(entries: impl IntoIterator<Item = (&'a Origin, i64, &'a str)>) -> Result<Self, Error> {
+        // SAFETY: the list copies each topic, and frees each entry's metadata with the allocator used here.
+        unsafe {
+            let list = Self::made(rd::rd_kafka_topic_partition_list_new(1), rd::rd_kafka_topic_partition_list_destroy)?;
+            for (origin, offset, metadata) in entries {
+                let entry = &mut *rd::rd_kafka_topic_partition_list_add(
+                    list.ptr(),
+                    c_string(&origin.topic)?.as_ptr(),
+                    origin.partition,
+                );
+                entry.offset = offset;
+                if !metadata.is_empty() {
+                    entry.metadata = rd::rd_kafka_mem_malloc(std::ptr::null_mut(), metadata.len());
+                    entry.metadata.cast::<u8>().copy_from_nonoverlapping(metadata.as_ptr(), metadata.len());
+                    entry.metadata_size = metadata.len();
+                }
+            }
+            Ok(list)
+        }
+    }
+
+    pub fn of_partitions<'a>(origins: impl IntoIterator<Item = &'a Origin>) -> Result<Self, Error> {
+        Self::of(origins.into_iter().map(|origin| (origin, rd::RD_KAFKA_OFFSET_INVALID.into(), "")))
+    }
+
+    pub fn positions(&self) -> Vec<Position> {
+        // SAFETY: the list is valid.
+        unsafe { Position::all_of(self.ptr()) }
+    }
+}
+
+pub(super) fn c_string(text: &str) -> Result<CString, Error> {
+    CString::new(text).map_err(|_| Error::new("a name or value holds a NUL"))
+}
+
+/// # Safety
+/// `text` is null or ends in a NUL.
+pub(super) unsafe fn text(text: *const c_char) -> String {
+    // SAFETY: as the caller promises.
+    if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into() }
+}
+
+/// # Safety
+/// `start` is null, or has `len` items that live for `'a`.
+pub(super) unsafe fn slice<'a, T>(start: *const T, len: usize) -> &'a [T] {
+    // SAFETY: as the caller promises.
+    if start.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }
+}
+
+/// Calls a function that writes its complaint into a buffer.
+pub(super) fn with_message<T>(call: impl FnOnce(*mut c_char, usize) -> T) -> (T, String) {
+    let mut buffer = [0_u8; 512];
+    let result = call(buffer.as_mut_ptr().cast(), buffer.len());
+    (result, CStr::from_bytes_until_nul(&buffer).unwrap_or_default().to_string_lossy().into())
+}
+
+pub(super) fn millis(duration: Duration) -> i32 {
+    duration.as_millis().try_into().unwrap_or(i32::MAX)
+}

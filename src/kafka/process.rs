@@ -1,0 +1,17 @@
+//! What librdkafka asks of the process around it.
+
+/// Ends the process without C's exit handlers, which would pull OpenSSL from under librdkafka's threads.
+pub fn exit(code: u8) -> ! {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::_exit(code.into()) }
+}
+
+/// Keeps fetch buffers on the heap. By default glibc maps each afresh or trims it away, and every page faults again.
+pub fn tune_allocator() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `main` calls this before any other thread exists.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
+}

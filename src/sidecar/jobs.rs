@@ -1,0 +1,130 @@
+//! Work that must not hold up the loop: assembling messages and writing dead letters.
+
+use std::io;
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::pipeline::Event;
+use super::selection::Selection;
+use super::{blocking, epoch_millis, setup};
+use crate::config::Settings;
+use crate::engine::{Assembly, DeadLetter};
+use crate::kafka::{Connector, Producer, Rereader, Sending};
+use crate::payload::dead_letter::Label;
+use crate::payload::{Assembler, Content, Origin, Record, Reread};
+use crate::telemetry::repeating;
+
+const DEAD_LETTER_THREADS: usize = 4;
+
+pub(super) struct Jobs {
+    pub assembler: Arc<Assembler>,
+    pub selection: Selection,
+    rereader: Rereader,
+    producer: Producer,
+    dead_letter_topic: String,
+    group: String,
+    /// Each large message being decoded holds a codec's window and a record or two.
+    decoders: Semaphore,
+    dead_letter_threads: Semaphore,
+    events: UnboundedSender<Event>,
+}
+
+impl Jobs {
+    pub fn new(
+        settings: &Settings,
+        connector: &Arc<Connector>,
+        selection: Selection,
+        events: UnboundedSender<Event>,
+    ) -> Self {
+        Self {
+            assembler: setup::assembler(settings),
+            selection,
+            rereader: Rereader::new(connector.clone()),
+            // A record may have fitted its topic only because its batch was compressed.
+            producer: Producer::new(connector.clone(), "lz4"),
+            dead_letter_topic: settings.dead_letter.topic.clone().unwrap_or_default(),
+            group: settings.kafka.group.clone(),
+            decoders: Semaphore::new(settings.workers.threads + 1),
+            dead_letter_threads: Semaphore::new(DEAD_LETTER_THREADS),
+            events,
+        }
+    }
+
+    /// Small messages are done together on the worker pool, and each large one on a thread of its own.
+    pub fn assemble(self: &Arc<Self>, messages: Vec<Assembly>) {
+        let jobs = self.clone();
+        tokio::spawn(async move {
+            let mut done = Vec::with_capacity(messages.len());
+            for message in messages {
+                match jobs.assembler.assemble_small(&message.content) {
+                    Some(result) => done.push((message.id, result)),
+                    None => drop(tokio::spawn(jobs.clone().assemble_large(message))),
+                }
+            }
+            jobs.report(Event::Assembled(done));
+        });
+    }
+
+    async fn assemble_large(self: Arc<Self>, Assembly { id, source, content }: Assembly) {
+        let _permit = self.decoders.acquire().await;
+        let jobs = self.clone();
+        let result =
+            blocking(move || jobs.rereading(&source, |reread| jobs.assembler.assemble(&content, reread))).await;
+        self.report(Event::Assembled(vec![(id, result)]));
+    }
+
+    fn rereading<T>(&self, source: &Origin, work: impl FnOnce(&mut Reread) -> T) -> T {
+        let mut cursor = self.rereader.open(source);
+        work(&mut |offset| Ok(cursor.read(offset)?.map(|record| self.selection.view(record).0)))
+    }
+
+    pub fn dead_letter(self: &Arc<Self>, letter: DeadLetter) {
+        let jobs = self.clone();
+        tokio::spawn(async move {
+            let id = letter.id;
+            let result = jobs.write_dead_letter(letter).await;
+            jobs.report(Event::DeadLettered(id, result.map_err(|error| format!("dead_letter.topic: {error}"))));
+        });
+    }
+
+    async fn write_dead_letter(self: &Arc<Self>, letter: DeadLetter) -> anyhow::Result<()> {
+        let permit = self.dead_letter_threads.acquire().await;
+        let jobs = self.clone();
+        let sending = blocking(move || jobs.queue_dead_letter(letter)).await?;
+        drop(permit);
+        Ok(sending.acknowledged().await.map(drop)?)
+    }
+
+    fn queue_dead_letter(&self, letter: DeadLetter) -> anyhow::Result<Sending> {
+        let DeadLetter { source, content, reason, detail, attempts, .. } = letter;
+        let (offset, timestamp) = content.coordinates();
+        let (origin, group) = (Origin::clone(&source), self.group.clone());
+        let label = Label { reason: reason.name().into(), detail, origin, offset, timestamp, group, attempts };
+        let sending = self.producer.to(&self.dead_letter_topic)?;
+        // One partition's dead letters stay together, so that a replay keeps their order.
+        let (partition, now) = (sending.partition_of(source.to_string().as_bytes()), epoch_millis());
+        let send = |record: &Record| sending.send(partition, &label.attach(record), now).map_err(io::Error::other);
+        match &content {
+            Content::Plain(record) => send(record)?,
+            Content::Parts(content) => self.rereading(&source, |reread| {
+                content.parts.iter().try_for_each(|part| match part.load(reread)? {
+                    Some(record) => send(&record),
+                    None => {
+                        if repeating("chunk expired") {
+                            tracing::warn!(origin = %source, offset = part.offset, "a chunk left the log before it could be dead-lettered");
+                        }
+                        Ok(())
+                    }
+                })
+            })?,
+        }
+        Ok(sending)
+    }
+
+    fn report(&self, event: Event) {
+        // The loop has ended, and with it any use for the result.
+        let _ended = self.events.send(event);
+    }
+}

@@ -1,0 +1,56 @@
+//! From the settings to what the engine and the payload code take.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::config::{ChunkSetting, Format, Settings};
+use crate::engine::{GiveUp, Rules};
+use crate::payload::{Assembler, ChunkFormat, Store};
+
+pub(super) fn assembler(settings: &Settings) -> Arc<Assembler> {
+    let Settings { payload, buffer, .. } = settings;
+    Arc::new(Assembler {
+        format: chunk_format(settings),
+        encoding: payload.encoding,
+        max_size: payload.max_size.0,
+        store: Store::new(buffer.size.0, settings.spill_dir(), buffer.spill_size.0, payload.max_size.0),
+    })
+}
+
+pub(super) fn chunk_format(settings: &Settings) -> ChunkFormat {
+    match &settings.payload.chunks.format {
+        ChunkSetting::Preset(preset) => (*preset).into(),
+        ChunkSetting::Mapping(mapping) => ChunkFormat::Headers(mapping.clone()),
+    }
+}
+
+pub(super) fn rules(settings: &Settings, endpoints: usize, is_replay: bool) -> Rules {
+    let Settings { app, workers, retry, payload, .. } = settings;
+    let batches = app.format == Format::Json;
+    Rules {
+        ordering: workers.ordering,
+        endpoints,
+        concurrency: workers.concurrency,
+        rate_limit: workers.rate_limit,
+        max_in_flight_size: app.max_in_flight_size.0,
+        batch_records: if batches { app.batch.max_records } else { 1 },
+        batch_size: app.batch.max_size.0,
+        linger: if batches { app.batch.linger.0 } else { Duration::ZERO },
+        attempts: retry.attempts,
+        backoff: retry.backoff.0,
+        max_backoff: retry.max_backoff.0,
+        // A replay loses nothing by giving up, and all of its messages may well be bad.
+        outage_after: if is_replay { usize::MAX } else { retry.outage_after },
+        give_up: match settings.dead_letter.topic {
+            _ if is_replay => GiveUp::SetAside,
+            Some(_) => GiveUp::DeadLetter,
+            None => GiveUp::Never,
+        },
+        buffer_size: settings.buffer.size.0,
+        max_size: payload.max_size.0,
+        chunk_timeout: payload.chunks.timeout.0,
+        chunk_ids_repeat: chunk_format(settings).ids_repeat(),
+        commit_interval: settings.commit.interval.0,
+        drain_timeout: settings.drain_timeout(),
+    }
+}

@@ -1,0 +1,234 @@
+//! Prometheus metrics. All but the requests' are made at each scrape from a snapshot, so that they cost nothing in
+//! between and a revoked partition's series go with it.
+
+use std::time::Duration;
+
+use prometheus::core::Collector;
+use prometheus::local::LocalHistogram;
+use prometheus::{GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{Answer, Class, Counts, EndpointStatus, Outcome, PartitionStatus};
+use crate::payload::Reason;
+
+const BUCKETS: [f64; 15] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
+const CLASSES: [&str; 4] = ["done", "rejected", "later", "failed"];
+const REBALANCES: [&str; 3] = ["assigned", "revoked", "lost"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    WaitingForApp,
+    Joining,
+    Running,
+    Paused,
+    Draining,
+    Drained,
+}
+
+/// What the sidecar counts beside the engine.
+#[derive(Clone, Debug)]
+pub struct Metrics {
+    durations: Histogram,
+    unflushed: LocalHistogram,
+    requests: [u64; CLASSES.len()],
+    /// Assigned, revoked and lost.
+    pub rebalances: [u64; REBALANCES.len()],
+    pub expired_records: u64,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let about = HistogramOpts::new(
+            "outrigger_request_duration_seconds",
+            "Time from a request's start to its whole answer.",
+        );
+        let durations = Histogram::with_opts(about.buckets(BUCKETS.into()))?;
+        Ok(Self { unflushed: durations.local(), durations, requests: [0; _], rebalances: [0; _], expired_records: 0 })
+    }
+
+    pub fn answered(&mut self, answer: &Answer, duration: Duration) {
+        self.unflushed.observe(duration.as_secs_f64());
+        self.requests[match answer {
+            Answer::Done | Answer::Partly(_) => 0,
+            Answer::Failed(failure) => match failure.class {
+                Class::Rejected => 1,
+                Class::Later(_) | Class::Unreachable | Class::NotSent => 2,
+                Class::Failed | Class::TimedOut => 3,
+            },
+        }] += 1;
+    }
+
+    pub fn snapshot(&self) -> Self {
+        self.unflushed.flush();
+        self.clone()
+    }
+}
+
+/// The sidecar at one moment.
+#[derive(Debug)]
+pub struct Snapshot {
+    pub group: String,
+    pub state: State,
+    pub paused: bool,
+    pub joined: bool,
+    pub kafka_available: bool,
+    pub apps: Vec<(String, EndpointStatus)>,
+    pub partitions: Vec<PartitionStatus>,
+    pub counts: Counts,
+    pub metrics: Metrics,
+    pub partial_messages: usize,
+    pub buffered_bytes: u64,
+    pub spilled_bytes: u64,
+    pub published_messages: u64,
+}
+
+struct Page(Registry);
+
+impl Page {
+    fn add<C: Collector + Clone + 'static>(&self, collector: C) -> prometheus::Result<C> {
+        self.0.register(Box::new(collector.clone())).map(|()| collector)
+    }
+
+    fn counter(&self, name: &str, help: &str, value: u64) -> prometheus::Result<()> {
+        self.add(IntCounter::with_opts(about(name, help))?).map(|counter| counter.inc_by(value))
+    }
+
+    fn counters<'a, const N: usize>(
+        &self,
+        name: &str,
+        help: &str,
+        labels: [&str; N],
+        values: impl IntoIterator<Item = ([&'a str; N], u64)>,
+    ) -> prometheus::Result<()> {
+        let counters = self.add(IntCounterVec::new(about(name, help), &labels)?)?;
+        values.into_iter().for_each(|(labels, value)| counters.with_label_values(&labels).inc_by(value));
+        Ok(())
+    }
+
+    fn gauges<'a, const N: usize>(
+        &self,
+        name: &str,
+        help: &str,
+        labels: [&str; N],
+        values: impl IntoIterator<Item = ([&'a str; N], f64)>,
+    ) -> prometheus::Result<()> {
+        let gauges = self.add(GaugeVec::new(about(name, help), &labels)?)?;
+        values.into_iter().for_each(|(labels, value)| gauges.with_label_values(&labels).set(value));
+        Ok(())
+    }
+}
+
+fn about(name: &str, help: &str) -> Opts {
+    Opts::new(name, help).namespace("outrigger")
+}
+
+fn by<const N: usize>(names: [&str; N], values: [u64; N]) -> impl Iterator<Item = ([&str; 1], u64)> {
+    names.into_iter().map(|name| [name]).zip(values)
+}
+
+impl Snapshot {
+    /// In Prometheus's text format.
+    pub fn render(&self) -> prometheus::Result<String> {
+        let page = Page(Registry::new());
+        page.add(self.metrics.durations.clone())?;
+        #[cfg(target_os = "linux")]
+        page.0.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        self.add_counters(&page)?;
+        self.add_gauges(&page)?;
+        self.add_partitions(&page)?;
+        TextEncoder::new().encode_to_string(&page.0.gather())
+    }
+
+    fn add_counters(&self, page: &Page) -> prometheus::Result<()> {
+        let Self { counts, metrics, .. } = self;
+        let settled = counts.settled.iter().flat_map(|(topic, counts)| {
+            by(Outcome::NAMES, *counts).map(|([outcome], count)| ([&**topic, outcome], count))
+        });
+        page.counters("records_settled_total", "Records settled.", ["topic", "outcome"], settled)?;
+        page.counters(
+            "requests_total",
+            "Requests, by the class of their answer.",
+            ["class"],
+            by(CLASSES, metrics.requests),
+        )?;
+        page.counters(
+            "dead_letters_total",
+            "Messages dead-lettered.",
+            ["reason"],
+            by(Reason::ALL.map(Reason::name), counts.dead_letters),
+        )?;
+        page.counters(
+            "commits_total",
+            "Commits, by the broker's answer.",
+            ["result"],
+            by(["accepted", "refused"], counts.commits),
+        )?;
+        page.counters("rebalances_total", "Changes of the assignment.", ["kind"], by(REBALANCES, metrics.rebalances))?;
+        [
+            ("outages_total", "Outages of the app.", counts.outages),
+            ("dead_letter_failures_total", "Failed writes of a message's dead letters.", counts.dead_letter_failures),
+            ("decode_failures_total", "Messages found undecodable or too large.", counts.decode_failures),
+            ("late_answers_total", "Answers for messages that were no longer ours to settle.", counts.late_answers),
+            ("expired_records_total", "Offsets that retention removed before they were read.", metrics.expired_records),
+            ("published_messages_total", "Messages sent through publish.listen.", self.published_messages),
+        ]
+        .into_iter()
+        .try_for_each(|(name, help, value)| page.counter(name, help, value))
+    }
+
+    fn add_gauges(&self, page: &Page) -> prometheus::Result<()> {
+        let of_apps = |value: fn(&EndpointStatus) -> f64| {
+            self.apps.iter().map(move |(url, status)| ([url.as_str()], value(status)))
+        };
+        page.gauges(
+            "app_available",
+            "0 during an outage, and until the app is first up.",
+            ["url"],
+            of_apps(|app| app.available.into()),
+        )?;
+        page.gauges(
+            "concurrency_limit",
+            "The working limit on requests in flight.",
+            ["url"],
+            of_apps(|app| app.limit as f64),
+        )?;
+        page.gauges("build_info", "The version.", ["version"], [([env!("CARGO_PKG_VERSION")], 1.0)])?;
+        [
+            (
+                "requests_in_flight",
+                "Open requests.",
+                self.apps.iter().map(|(_, app)| app.in_flight).sum::<usize>() as f64,
+            ),
+            ("partial_messages", "Messages that lack chunks.", self.partial_messages as f64),
+            ("buffered_bytes", "Bytes of the buffer that pending messages take.", self.buffered_bytes as f64),
+            ("spilled_bytes", "Bytes in spill files.", self.spilled_bytes as f64),
+            ("assigned_partitions", "Partitions that this member owns.", self.partitions.len() as f64),
+            ("kafka_available", "Whether the brokers answered the last question.", self.kafka_available.into()),
+            ("group_joined", "Whether this sidecar is a member of its group.", self.joined.into()),
+            ("paused", "Whether an operator or workers.paused has stopped delivery.", self.paused.into()),
+            ("draining", "Whether a drain has begun.", matches!(self.state, State::Draining | State::Drained).into()),
+        ]
+        .into_iter()
+        .try_for_each(|(name, help, value)| page.gauges(name, help, [], [([], value)]))
+    }
+
+    fn add_partitions(&self, page: &Page) -> prometheus::Result<()> {
+        let numbers: Vec<_> = self.partitions.iter().map(|partition| partition.origin.partition.to_string()).collect();
+        let add = |name, help, value: fn(&PartitionStatus) -> Option<f64>| {
+            let values = self.partitions.iter().zip(&numbers);
+            page.gauges(
+                name,
+                help,
+                ["topic", "partition"],
+                values.filter_map(|(status, number)| Some(([&*status.origin.topic, number], value(status)?))),
+            )
+        };
+        add("committed_offset", "The offset that the broker last accepted.", |status| Some(status.committed? as f64))?;
+        add("lag_records", "The log's end minus the committed offset.", |status| Some(status.lag? as f64))?;
+        add("pending_records", "Records read and not settled.", |status| Some(status.pending as f64))?;
+        add("oldest_pending_age_seconds", "Time since the record that holds the commit was read.", |status| {
+            Some(status.oldest.as_ref().map_or(0.0, |oldest| oldest.age.as_secs_f64()))
+        })
+    }
+}
