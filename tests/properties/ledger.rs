@@ -1,0 +1,74 @@
+//! The ledger's format.
+
+use std::ops::Range;
+
+use outrigger::engine::ledger::{Identity, decode, encode};
+use outrigger::payload::Origin;
+use proptest::prelude::*;
+
+fn identity(cluster: &str, topic: &str, partition: i32, topic_id: u128) -> Identity {
+    Identity::new(cluster, &Origin { topic: topic.into(), partition }, topic_id)
+}
+
+fn own() -> Identity {
+    identity("cluster", "orders", 3, 1)
+}
+
+fn ledgers(most_runs: usize) -> impl Strategy<Value = (i64, Vec<Range<i64>>)> {
+    let run = || prop_oneof![1..4_i64, 1..100_000_i64, 1..1_i64 << 40];
+    (0..1_i64 << 60, prop::collection::vec((run(), run()), 0..most_runs)).prop_map(|(offset, runs)| {
+        let ranges = runs.into_iter().scan(offset, |end, (pending, settled)| {
+            *end += pending + settled;
+            Some(*end - settled..*end)
+        });
+        (offset, ranges.collect())
+    })
+}
+
+/// A stored format: this text must keep its meaning in every later version.
+#[test]
+fn version_1_is_read_and_written_as_documented() {
+    let text = "or1:9bbc7bc3:10:WAAGGoA:928a68bc";
+    assert_eq!(encode(own(), 10, [12..13, 14..100_014].into_iter()), text);
+    assert_eq!(decode(own(), 10, text.as_bytes()).unwrap().settled, [12..13, 14..100_014]);
+}
+
+proptest! {
+    #![proptest_config(crate::config(300))]
+
+    #[test]
+    fn it_is_read_back_or_cut_to_fit((offset, settled) in ledgers(1200)) {
+        let text = encode(own(), offset, settled.iter().cloned());
+        prop_assert!(text.len() < 4096 && text.bytes().all(|byte| byte.is_ascii_graphic()));
+        let read = decode(own(), offset, text.as_bytes()).unwrap().settled;
+        prop_assert!(settled.starts_with(&read) && (read == settled || text.len() > 3950));
+    }
+
+    #[test]
+    fn it_speaks_only_of_its_own_offset_and_partition((offset, settled) in ledgers(10)) {
+        let text = encode(own(), offset, settled.into_iter());
+        prop_assert_eq!(decode(own(), offset + 1, text.as_bytes()), None);
+        for other in [identity("mirror", "orders", 3, 1), identity("cluster", "refunds", 3, 1), identity("cluster", "orders", 4, 1)] {
+            prop_assert_eq!(decode(other, offset, text.as_bytes()), None);
+        }
+        let made_again = identity("cluster", "orders", 3, 2);
+        prop_assert!(made_again.differs_from(decode(made_again, offset, text.as_bytes()).unwrap().topic));
+    }
+
+    #[test]
+    fn damage_is_noticed((offset, settled) in ledgers(10), place: prop::sample::Index, flip in 1..=255_u8) {
+        let mut text = encode(own(), offset, settled.into_iter()).into_bytes();
+        let place = place.index(text.len());
+        prop_assert_eq!(decode(own(), offset, &text[..place]), None);
+        text[place] ^= flip;
+        prop_assert_eq!(decode(own(), offset, &text), None);
+    }
+
+    #[test]
+    fn any_runs_under_a_right_checksum_give_rising_ranges_or_nothing(runs in "[A-Za-z0-9_-]{0,30}|A{0,14}[A-Za-z0-9_-]{0,30}", offset in 0..i64::MAX) {
+        let text = format!("or1:00000000:{offset}:{runs}:");
+        let text = format!("{text}{:08x}", crc32fast::hash(format!("cluster/orders/3/{text}").as_bytes()));
+        let settled = decode(own(), offset, text.as_bytes()).map_or(Vec::new(), |ledger| ledger.settled);
+        prop_assert!([offset].into_iter().chain(settled.iter().flat_map(|range| [range.start, range.end])).is_sorted_by(|a, b| a < b));
+    }
+}

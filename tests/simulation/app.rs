@@ -1,0 +1,80 @@
+//! The app: how it answers, and how long it takes.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use outrigger::engine::{Answer, Class, Failure};
+
+use crate::plan::{Message, Nature, pick};
+
+pub const TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Up,
+    Slow,
+    /// Fails a request now and then, whatever it holds.
+    Flaky,
+    /// Turns everything away in this manner.
+    Down(Class),
+}
+
+pub struct Endpoint {
+    pub health: Health,
+    /// Counts the changes of health, so that each outage has a number.
+    pub period: usize,
+    /// Whether it names a batch's bad records or fails the whole batch.
+    pub names_failures: bool,
+}
+
+pub struct Reply {
+    pub answer: Answer,
+    pub after: Duration,
+    /// The positions of the messages that the app has processed.
+    pub taken: Vec<usize>,
+}
+
+fn failure(class: Class) -> Failure {
+    Failure::new(class, format!("{class:?}"))
+}
+
+impl Endpoint {
+    pub fn reply(&self, messages: &[&Message], mended: bool, random: &mut Rng) -> Reply {
+        let after =
+            Duration::from_millis(if self.health == Health::Slow { random.u64(100..1500) } else { random.u64(1..30) });
+        let whole = |class| Reply {
+            answer: Answer::Failed(failure(class)),
+            after: if class == Class::TimedOut { TIMEOUT } else { after },
+            taken: Vec::new(),
+        };
+        match self.health {
+            Health::Down(class) => return whole(class),
+            Health::Flaky if random.u8(..4) == 0 => {
+                return whole(pick(
+                    random,
+                    &[Class::Failed, Class::NotSent, Class::Later(None), Class::Later(Some(TIMEOUT))],
+                ));
+            }
+            _ => {}
+        }
+        let (mut failures, mut taken, mut failed_keys) = (Vec::new(), Vec::new(), Vec::new());
+        for (position, message) in messages.iter().enumerate() {
+            let class = match message.nature {
+                _ if message.key.is_some() && failed_keys.contains(&message.key) => continue,
+                Nature::Hanging if !mended => return whole(Class::TimedOut),
+                Nature::Rejected if !mended => Class::Rejected,
+                Nature::Failing if !mended => Class::Failed,
+                _ => {
+                    taken.push(position);
+                    continue;
+                }
+            };
+            if !self.names_failures {
+                return whole(class);
+            }
+            failed_keys.push(message.key);
+            failures.push((position, failure(class)));
+        }
+        Reply { answer: if failures.is_empty() { Answer::Done } else { Answer::Partly(failures) }, after, taken }
+    }
+}
