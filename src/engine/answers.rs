@@ -86,7 +86,7 @@ impl Engine {
         let Some(failure) = failure else {
             endpoint.limit.answered(sequence, Some(now - request.sent_at), endpoint.sequence);
             if endpoint.outage.succeeded(sequence) {
-                self.end_outage(index);
+                self.end_outage(index, sequence);
             }
             return;
         };
@@ -108,9 +108,9 @@ impl Engine {
         }
     }
 
-    pub(super) fn end_outage(&mut self, index: usize) {
+    pub(super) fn end_outage(&mut self, index: usize, trusted_from: u64) {
         let endpoint = &mut self.endpoints[index];
-        if endpoint.outage.end(endpoint.sequence) {
+        if endpoint.outage.end(trusted_from) {
             endpoint.limit.restart(endpoint.sequence);
             self.notify(Notice::OutageEnded { endpoint: index });
         }
@@ -176,7 +176,7 @@ impl Engine {
             (State::Assembling, Err(error)) => {
                 message.history().last_error = Some(error.to_string().into());
                 match error {
-                    AssemblyError::Defect(defect) if !endpoint.outage.is_on() => {
+                    AssemblyError::Defect(defect) if !endpoint.is_probing() => {
                         self.counts.decode_failures +=
                             u64::from(matches!(defect.reason, Reason::Undecodable | Reason::TooLarge));
                         self.condemn(id, defect, now);

@@ -88,6 +88,11 @@ impl Endpoint {
         self.sendable[0].len() + self.unassembled[Stage::Small as usize].len()
     }
 
+    /// An outage whose records have all been revoked or skipped goes on, but nothing should wait for its end.
+    pub fn is_probing(&self) -> bool {
+        self.outage.is_on() && (self.open() > 0 || self.sendable.iter().any(|queue| !queue.is_empty()))
+    }
+
     pub fn open(&self) -> usize {
         self.in_flight[0] + self.in_flight[1]
     }

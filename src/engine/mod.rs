@@ -215,7 +215,7 @@ impl Engine {
     pub fn resume(&mut self) {
         self.paused = false;
         for index in 0..self.endpoints.len() {
-            self.end_outage(index);
+            self.end_outage(index, self.endpoints[index].sequence);
         }
     }
 

@@ -15,13 +15,13 @@ pub(super) struct Outage {
     /// First tries that failed and that no later success has answered for.
     failures: Vec<u64>,
     latest_success: Option<u64>,
-    /// Requests before this one went out during an outage, or before one.
+    /// Requests before this one went out before the last outage was known to be over.
     trusted_from: u64,
     current: Option<Probing>,
 }
 
 struct Probing {
-    /// Only a later request's success ends it.
+    /// The last request that failed; only a later one's success ends the outage.
     since: u64,
     next_probe: Time,
     gap: Duration,
@@ -56,8 +56,9 @@ impl Outage {
 
     /// True if these first tries begin an outage.
     pub fn failed(&mut self, sequence: u64, first_tries: usize, now: Time) -> bool {
-        if self.trusts(sequence) {
-            self.failures.extend(std::iter::repeat_n(sequence, first_tries));
+        if let Some(probing) = &mut self.current {
+probing.since = probing.since.max(sequence);
+} else if self.trusts(sequence) { self.failures.extend(std::iter::repeat_n(sequence, first_tries));
         }
         self.failures.len() >= self.after && self.begin(sequence, now)
     }
@@ -72,11 +73,11 @@ impl Outage {
         begins
     }
 
-    /// False if there was none.
-    pub fn end(&mut self, next_sequence: u64) -> bool {
+    /// False if there was none. Requests from `trusted_from` on are judged as usual.
+    pub fn end(&mut self, trusted_from: u64) -> bool {
         let ended = self.current.take().is_some();
         if ended {
-            self.trusted_from = next_sequence;
+            self.trusted_from = trusted_from;
         }
         ended
     }
