@@ -85,6 +85,7 @@ impl Engine {
         endpoint.outage.answered(sequence, request.sent_at, asked_wait);
         let Some(failure) = failure else {
             endpoint.limit.answered(sequence, Some(now - request.sent_at), endpoint.sequence);
+            endpoint.retry_window.succeeded();
             if endpoint.outage.succeeded(sequence) {
                 self.end_outage(index, sequence);
             }
@@ -96,8 +97,12 @@ impl Engine {
             Class::TimedOut if endpoint.outage.overtaken(sequence) => false,
             Class::Unreachable => endpoint.outage.begin(sequence, now),
             class => {
-                if matches!(class, Class::Later(_)) || class == Class::TimedOut && !request.retry {
-                    endpoint.limit.answered(sequence, None, endpoint.sequence);
+                match class {
+                    Class::TimedOut if request.retry => {
+                        endpoint.retry_window.timed_out(sequence, endpoint.in_flight[1], endpoint.sequence)
+                    }
+                    Class::TimedOut | Class::Later(_) => endpoint.limit.answered(sequence, None, endpoint.sequence),
+                    _ => {}
                 }
                 endpoint.outage.failed(sequence, first_tries, now)
             }

@@ -92,8 +92,7 @@ impl Engine {
         }
         let untried_wait =
             endpoint.untried() > 0 || endpoint.untried_sent_at.is_some_and(|at| now < at + UNTRIED_LINGER);
-        let quarter = self.rules.concurrency / 4;
-        open < if untried_wait { quarter.max(1) } else { self.rules.concurrency - quarter }
+        open < endpoint.retry_window.get() && (!untried_wait || open < (self.rules.concurrency / 4).max(1))
     }
 
     fn take_request(&mut self, index: usize, retry: bool, allowed: usize, now: Time) -> Option<Request> {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::limit::Limit;
+use super::limit::{Limit, RetryWindow};
 use super::message::Message;
 use super::outage::Outage;
 use super::{MessageId, Rules};
@@ -44,6 +44,7 @@ pub(super) struct Endpoint {
     pub oversize_in_flight: bool,
     pub size_in_flight: u64,
     pub limit: Limit,
+    pub retry_window: RetryWindow,
     pub outage: Outage,
     /// Requests sent so far.
     pub sequence: u64,
@@ -62,7 +63,8 @@ impl Endpoint {
             oversize: VecDeque::new(),
             oversize_in_flight: false,
             size_in_flight: 0,
-            limit: Limit::new(rules.concurrency),
+            limit: Limit::new(rules.concurrency, rules.timeout),
+            retry_window: RetryWindow::new(rules.concurrency - rules.concurrency / 4),
             outage: Outage::new(rules.outage_after),
             sequence: 0,
             retry_went_last: false,

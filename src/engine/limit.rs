@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 const START: usize = 8;
-/// Seconds that requests may spend queued inside the app.
+/// Seconds that requests may spend queued inside the app, where the timeout leaves that much room.
 const QUEUE_TARGET: f64 = 0.25;
 
 #[derive(Default)]
@@ -29,6 +29,7 @@ impl Round {
 
 pub(super) struct Limit {
     ceiling: usize,
+    timeout: f64,
     current: usize,
     round: Round,
     /// The app's latency with no queue.
@@ -40,9 +41,17 @@ pub(super) struct Limit {
 }
 
 impl Limit {
-    pub fn new(ceiling: usize) -> Self {
+    pub fn new(ceiling: usize, timeout: Duration) -> Self {
         let (current, round) = (START.min(ceiling), Round::default());
-        Self { ceiling, current, round, best: f64::INFINITY, cautious: false, queue_seen: None }
+        Self {
+            ceiling,
+            timeout: timeout.as_secs_f64(),
+            current,
+            round,
+            best: f64::INFINITY,
+            cautious: false,
+            queue_seen: None,
+        }
     }
 
     pub fn get(&self) -> usize {
@@ -55,8 +64,8 @@ impl Limit {
 
     /// Starts afresh after an outage, since it may be another app that came back.
     pub fn restart(&mut self, next_sequence: u64) {
-        *self = Self { best: self.best, ..Self::new(self.ceiling) };
-        self.round.first_sequence = next_sequence;
+        (self.current, self.queue_seen) = (START.min(self.ceiling), None);
+        self.round = Round { first_sequence: next_sequence, ..Round::default() };
     }
 
     /// `latency` is `None` if the app was too busy for the request.
@@ -93,8 +102,9 @@ impl Limit {
         let (mean, error) = self.round.latency();
         self.best = self.best.min(mean + error);
         let queue = mean - error - self.best;
-        let fitting = (self.current as f64 * (self.best + QUEUE_TARGET) / (mean - error).max(f64::EPSILON)) as usize;
-        if queue > QUEUE_TARGET {
+        let target = QUEUE_TARGET.min((self.timeout - self.best).max(0.0) / 2.0);
+        let fitting = (self.current as f64 * (self.best + target) / (mean - error).max(f64::EPSILON)) as usize;
+        if queue > target {
             let (limit_then, mean_then) = *self.queue_seen.get_or_insert((self.current, mean));
             // Half the load and no faster: the app has slowed down by itself.
             if self.current == 1 || self.current <= limit_then / 2 && mean > 0.75 * mean_then {
@@ -106,10 +116,50 @@ impl Limit {
         }
         self.queue_seen = None;
         let step = if self.cautious { self.current.div_ceil(8) } else { self.current };
-        match (binding, queue < QUEUE_TARGET / 4.0) {
+        match (binding, queue < target / 4.0) {
             (false, _) => self.current,
             (true, true) => self.current + step,
             (true, false) => fitting.clamp(self.current, self.current + step),
         }
+    }
+}
+
+/// How many retries may be open. Their timeouts must not lower the working limit, since some records always hang; but
+/// an app that is only overloaded would never catch up under retries that ignore it.
+pub(super) struct RetryWindow {
+    ceiling: usize,
+    current: usize,
+    /// Timeouts of earlier requests have been answered for.
+    first_sequence: u64,
+    timeouts_alone: u32,
+}
+
+impl RetryWindow {
+    /// Timeouts in a row with one retry open, after which no queue is left to blame.
+    const PATIENCE: u32 = 8;
+
+    pub fn new(ceiling: usize) -> Self {
+        Self { ceiling, current: ceiling, first_sequence: 0, timeouts_alone: 0 }
+    }
+
+    pub fn get(&self) -> usize {
+        self.current
+    }
+
+    pub fn succeeded(&mut self) {
+        (self.current, self.timeouts_alone) = ((self.current + 1).min(self.ceiling), 0);
+    }
+
+    /// `open` retries were in flight beside it.
+    pub fn timed_out(&mut self, sequence: u64, open: usize, next_sequence: u64) {
+        if sequence < self.first_sequence {
+            return;
+        }
+        self.first_sequence = next_sequence;
+        self.timeouts_alone = if self.current == 1 { (self.timeouts_alone + 1) % Self::PATIENCE } else { 0 };
+        self.current = match (self.current, self.timeouts_alone) {
+            (1, 0) => self.ceiling,
+            _ => self.current.min(open + 1).div_ceil(2),
+        };
     }
 }

@@ -73,6 +73,7 @@ pub struct Rules {
     pub ordering: Ordering,
     pub endpoints: usize,
     pub concurrency: usize,
+    pub timeout: Duration,
     pub rate_limit: Option<f64>,
     pub max_in_flight_size: u64,
     pub batch_records: usize,

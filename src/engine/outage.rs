@@ -57,8 +57,9 @@ impl Outage {
     /// True if these first tries begin an outage.
     pub fn failed(&mut self, sequence: u64, first_tries: usize, now: Time) -> bool {
         if let Some(probing) = &mut self.current {
-probing.since = probing.since.max(sequence);
-} else if self.trusts(sequence) { self.failures.extend(std::iter::repeat_n(sequence, first_tries));
+            probing.since = probing.since.max(sequence);
+        } else if self.trusts(sequence) {
+            self.failures.extend(std::iter::repeat_n(sequence, first_tries));
         }
         self.failures.len() >= self.after && self.begin(sequence, now)
     }

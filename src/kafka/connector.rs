@@ -1,6 +1,6 @@
 //! Makes clients from the settings, with the credentials that the files hold now.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
@@ -23,7 +23,8 @@ pub struct Connector {
     member: Properties,
     group: String,
     sasl: Sasl,
-    certificates: Vec<PathBuf>,
+    /// Each with its setting.
+    certificates: Vec<(&'static str, PathBuf)>,
     /// The checksums of the password and of the certificates, as last seen.
     seen: Mutex<[Option<u32>; 2]>,
     generation: AtomicU64,
@@ -32,12 +33,17 @@ pub struct Connector {
 impl Connector {
     pub fn new(settings: &Settings) -> Arc<Self> {
         let tls = &settings.kafka.tls;
+        let files = [
+            ("kafka.tls.ca_file", &tls.ca_file),
+            ("kafka.tls.cert_file", &tls.cert_file),
+            ("kafka.tls.key_file", &tls.key_file),
+        ];
         let connector = Self {
             common: properties::common(settings),
             member: properties::member(settings),
             group: settings.kafka.group.clone(),
             sasl: settings.kafka.sasl.clone(),
-            certificates: [&tls.ca_file, &tls.cert_file, &tls.key_file].into_iter().flatten().cloned().collect(),
+            certificates: files.into_iter().filter_map(|(key, path)| Some((key, path.clone()?))).collect(),
             seen: Mutex::default(),
             generation: AtomicU64::new(0),
         };
@@ -56,7 +62,7 @@ impl Connector {
 
     /// A file that cannot be read is taken to be in the middle of its replacement.
     pub fn look_for_change(&self) -> Change {
-        let checksum = |paths: &[PathBuf]| {
+        let checksum = |paths: Vec<&PathBuf>| {
             paths
                 .iter()
                 .map(std::fs::read)
@@ -64,7 +70,8 @@ impl Connector {
                 .ok()
                 .map(|files| crc32fast::hash(&files.concat()))
         };
-        let now = [checksum(self.sasl.password_file.as_slice()), checksum(&self.certificates)];
+        let now = [self.sasl.password_file.iter().collect(), self.certificates.iter().map(|(_, path)| path).collect()]
+            .map(checksum);
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         let [password, certificates] =
             [0, 1].map(|kind| now[kind].is_some_and(|sum| seen[kind].replace(sum) != Some(sum)));
@@ -84,6 +91,10 @@ impl Connector {
         defaults: &[(&str, &str)],
         fixed: &[(&str, &str)],
     ) -> Result<Client, Error> {
+        // OpenSSL's complaint names neither the file nor the cause.
+        for (key, path) in &self.certificates {
+            std::fs::File::open(path).map_err(|error| unreadable(key, path, &error))?;
+        }
         let own = |pairs: &[(&str, &str)]| {
             pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect::<Properties>()
         };
@@ -105,9 +116,12 @@ impl Connector {
     }
 }
 
-pub(super) fn read_secret(path: &std::path::Path, key: &str) -> Result<Secret, Error> {
-    let text = std::fs::read_to_string(path)
-        .map_err(|error| Error::new(format!("cannot read {key} ({}): {error}", path.display())))?;
+fn unreadable(key: &str, path: &Path, error: &std::io::Error) -> Error {
+    Error::new(format!("cannot read {key} ({}): {error}", path.display()))
+}
+
+pub(super) fn read_secret(path: &Path, key: &str) -> Result<Secret, Error> {
+    let text = std::fs::read_to_string(path).map_err(|error| unreadable(key, path, &error))?;
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 

@@ -13,7 +13,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::connector::{password, read_secret};
-use super::properties::Properties;
+use super::properties::{Properties, TOKEN_CA_FILE};
 use crate::config::{Sasl, Secret, Url};
 use crate::net::Target;
 
@@ -38,7 +38,7 @@ impl TokenSource {
     pub fn new(sasl: &Sasl, properties: &Properties) -> Self {
         let extensions = properties.get("sasl.oauthbearer.extensions").map_or("", String::as_str);
         let extensions = extensions.split(',').filter_map(|pair| pair.split_once('=')).flat_map(<[&str; 2]>::from);
-        let ca_file = properties.get("https.ca.location").map(Into::into);
+        let ca_file = properties.get(TOKEN_CA_FILE).map(Into::into);
         Self { sasl: sasl.clone(), ca_file, extensions: extensions.map(|text| text.trim().into()).collect() }
     }
 

@@ -55,6 +55,9 @@ const DEFAULTS: [(&str, &str); 11] = [
     ("client.software.name", "outrigger"),
 ];
 
+/// This build of librdkafka has no HTTP client; `TokenSource` reads the property in its place.
+pub(super) const TOKEN_CA_FILE: &str = "https.ca.location";
+
 /// Properties that only the classic protocol takes; under KIP-848 the broker sets them.
 const CLASSIC_ONLY: [&str; 2] = ["session.timeout.ms", "heartbeat.interval.ms"];
 
@@ -107,6 +110,9 @@ impl Conf {
 
     /// librdkafka's own complaint quotes the value, so it is not passed on.
     pub(super) fn set(&self, name: &str, value: &str) -> Result<(), &'static str> {
+        if name == TOKEN_CA_FILE {
+            return Ok(());
+        }
         let (Ok(name), Ok(value)) = (c_string(name), c_string(value)) else { return Err("holds a NUL") };
         // SAFETY: both strings are copied.
         match with_message(|buffer, len| unsafe {

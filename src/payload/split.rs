@@ -81,16 +81,20 @@ impl Outgoing {
 
     /// Hands `send` each record in turn, none larger than a topic of this limit takes.
     pub fn split(&self, topic_limit: u64, mut send: impl FnMut(Record) -> io::Result<()>) -> Result<(), SendError> {
-        let room = topic_limit.min(MAX_RECORD).checked_sub(SPARE + FRAMING + self.head.size() as u64);
+        let whole_room = topic_limit.min(MAX_RECORD).checked_sub(FRAMING + self.head.size() as u64);
         let too_small = || SendError::TooLarge(format!("the topic's limit of {topic_limit} bytes is too small for it"));
-        let room = room.filter(|&room| room > 0).ok_or_else(too_small)?;
-        let size = self.size();
-        if size <= room {
+        let whole_room = whole_room.ok_or_else(too_small)?;
+        let (size, room) = (self.size(), whole_room.saturating_sub(SPARE));
+        // A topic that leaves no room for chunks can still take a message that fits as it is.
+        if size <= if room == 0 { whole_room } else { room } {
             let value = self.body.to_bytes()?;
             let headers = self.head.headers().chain(borrow(&self.encoding_headers));
             return Ok(send(Record::new(self.head.key(), self.head.value().map(|_| &value[..]), headers))?);
         }
-        let count = Some(size.div_ceil(room)).filter(|&count| count <= MAX_CHUNKS.into()).ok_or_else(too_small)?;
+        let count = (room > 0)
+            .then(|| size.div_ceil(room))
+            .filter(|&count| count <= MAX_CHUNKS.into())
+            .ok_or_else(too_small)?;
         let mut ours = vec![
             (chunk::INDEX, String::new()),
             (chunk::ID, format!("{:032x}", uuid::Uuid::new_v4().as_u128())),

@@ -31,6 +31,7 @@ pub(super) fn rules(settings: &Settings, endpoints: usize, is_replay: bool) -> R
         ordering: workers.ordering,
         endpoints,
         concurrency: workers.concurrency,
+        timeout: app.timeout.0,
         rate_limit: workers.rate_limit,
         max_in_flight_size: app.max_in_flight_size.0,
         batch_records: if batches { app.batch.max_records } else { 1 },

@@ -68,6 +68,7 @@ fn rules(random: &mut Rng) -> Rules {
         ordering: pick(random, &[Ordering::Key, Ordering::Key, Ordering::Partition, Ordering::None]),
         endpoints: pick(random, &[1, 1, 2, 3]),
         concurrency: pick(random, &[1, 2, 8, 64]),
+        timeout: crate::app::TIMEOUT,
         rate_limit: pick(random, &[None, None, None, Some(200.0)]),
         max_in_flight_size: pick(random, &[3000, 64 << 20]),
         batch_records,
