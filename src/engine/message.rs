@@ -50,8 +50,8 @@ pub(super) struct Message {
 /// What only a message that has met trouble needs.
 #[derive(Default)]
 pub(super) struct History {
-    /// Whether the app has turned away a request that held it.
-    pub tried: bool,
+    /// The sequence of the first request with it that the app turned away.
+    pub first_failure: Option<u64>,
     /// Whether the app has turned it away by itself, not only a batch around it.
     pub judged: bool,
     pub attempts: u32,
@@ -72,7 +72,7 @@ impl Message {
     }
 
     pub fn tried(&self) -> bool {
-        self.history.as_ref().is_some_and(|history| history.tried)
+        self.history.as_ref().is_some_and(|history| history.first_failure.is_some())
     }
 
     pub fn attempts(&self) -> u32 {
