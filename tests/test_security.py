@@ -1,0 +1,326 @@
+"""Each way to reach a secured cluster, for the consumer and the producer, and credentials that change underway."""
+
+import base64
+import json
+import time
+from urllib.parse import parse_qs
+
+import pytest
+
+from harness.app import Answer
+from harness.check import failed_check
+from harness.kafka import Record, numbered
+from harness.secure import BRIEF_LOGIN, PLAIN_USERS, Authority, SecretVolume, token
+from harness.util import holds_for, unique, wait_until
+
+pytest_plugins = ["harness.secure"]
+
+SCRAM = ["SCRAM-SHA-256", "SCRAM-SHA-512"]
+ALICE = {"mechanism": "PLAIN", "username": "alice", "password": PLAIN_USERS["alice"]}
+
+
+@pytest.fixture
+def kafka(secure_kafka):
+    return secure_kafka
+
+
+@pytest.fixture
+def user(kafka, topic, dead_letter_topic):
+    """A new name, and the only one that may use the topics."""
+    name = unique("user")
+    kafka.restrict(topic, name)
+    kafka.restrict(dead_letter_topic, name)
+    return name
+
+
+class Traffic:
+    """Good records show that the consumer works; the dead letters of bad ones show that the producer does."""
+
+    def __init__(self, kafka, topic, group, dead_letter_topic, app):
+        self.kafka, self.topic, self.group, self.dead_letter_topic, self.app = (
+            kafka,
+            topic,
+            group,
+            dead_letter_topic,
+            app,
+        )
+        self.producer, self.good, self.bad = kafka.producer(), [], []
+        app.handler = lambda request: 422 if request.body == b"bad" else Answer(delay=0.02)
+
+    def send(self):
+        self.good += self.kafka.send(self.producer, self.topic, numbered(10, keys=3, start=len(self.good)))
+        self.bad += self.kafka.send(self.producer, self.topic, [Record(b"bad")])
+
+    def flow_for(self, seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            self.send()
+            time.sleep(0.2)
+
+    def assert_all_settles(self):
+        self.send()
+        self.kafka.wait_caught_up(self.group, self.topic)
+        self.app.assert_once_in_order(self.good)
+        letters = self.kafka.read(self.dead_letter_topic)
+        assert {int(letter.header("dead-letter-offset")) for letter in letters} == {bad.offset for bad in self.bad}
+
+
+@pytest.fixture
+def traffic(kafka, topic, group, dead_letter_topic, app):
+    return Traffic(kafka, topic, group, dead_letter_topic, app)
+
+
+@pytest.fixture
+def connect(kafka, dead_letter_topic, sidecar):
+    """Starts a sidecar on a listener. Other keywords go in the section `kafka`."""
+
+    def start(listener, start=True, **settings):
+        # Bad records that pile up during a pause must not pass for an outage.
+        sections = {"dead_letter": {"topic": dead_letter_topic}, "retry": {"outage_after": 1000}}
+        return sidecar(start, kafka=kafka.settings(listener, **settings), **sections)
+
+    return start
+
+
+@pytest.fixture
+def token_endpoint(make_app, user):
+    """Gives tokens of `lifetime` seconds to the client `user` with the secret `s3cret/+`."""
+
+    def answer(request):
+        basic = base64.b64decode((request.header("authorization") or "").removeprefix("Basic ")).decode()
+        form = parse_qs(request.body.decode())
+        if basic != f"{user}:s3cret/+" or form["grant_type"] != ["client_credentials"]:
+            return Answer(401, body=b'{"error":"invalid_client"}')
+        granted = {"access_token": token(user, lifetime), "token_type": "Bearer", "expires_in": lifetime}
+        return Answer(headers={"content-type": "application/json"}, body=json.dumps(granted).encode())
+
+    lifetime = 4
+    return make_app(answer), lifetime
+
+
+def test_tls(connect, traffic):
+    connect("TLS")
+
+    traffic.assert_all_settles()
+
+
+def test_mutual_tls(kafka, connect, traffic, user):
+    connect("MUTUAL", tls=kafka.authority.issue(user)._asdict())
+
+    traffic.assert_all_settles()
+
+
+@pytest.mark.parametrize("listener", ["SASL", "SASLTLS"])
+def test_sasl_plain(kafka, topic, connect, traffic, listener):
+    kafka.restrict(topic, "alice")
+    connect(listener, sasl=ALICE)
+
+    traffic.assert_all_settles()
+
+
+@pytest.mark.parametrize("mechanism", SCRAM)
+def test_sasl_scram(kafka, connect, traffic, user, mechanism):
+    kafka.set_password(user, mechanism, "scram-password")
+    connect("SASLTLS", sasl={"mechanism": mechanism, "username": user, "password": "scram-password"})
+
+    traffic.assert_all_settles()
+
+
+def test_a_token_file_is_read_again_before_its_token_expires(connect, traffic, user, tmp_path):
+    lifetime = 4
+    volume = SecretVolume(tmp_path, {"token": token(user, lifetime) + "\n"})
+    connect("BRIEF", sasl={"mechanism": "OAUTHBEARER", "token_file": volume["token"]})
+    traffic.assert_all_settles()
+
+    volume.swap({"token": token(user)})
+    traffic.flow_for(lifetime)
+
+    traffic.assert_all_settles()
+
+
+def test_oidc_tokens_are_fetched_and_renewed(connect, traffic, user, token_endpoint):
+    endpoint, lifetime = token_endpoint
+    client = {"username": user, "password": "s3cret/+", "token_url": endpoint.url, "scope": "kafka read"}
+    connect("BRIEF", sasl={"mechanism": "OAUTHBEARER", **client})
+    traffic.assert_all_settles()
+
+    traffic.flow_for(lifetime)
+
+    traffic.assert_all_settles()
+    assert all(parse_qs(request.body.decode())["scope"] == ["kafka read"] for request in endpoint.requests)
+
+
+def test_oidc_by_librdkafkas_own_properties(connect, traffic, user, token_endpoint):
+    client = {
+        "method": "oidc",
+        "client.id": user,
+        "client.secret": "s3cret/+",
+        "token.endpoint.url": token_endpoint[0].url,
+    }
+    properties = {f"sasl.oauthbearer.{name}": value for name, value in client.items()}
+    connect("SASLTLS", sasl={"mechanism": "OAUTHBEARER"}, properties=properties)
+
+    traffic.assert_all_settles()
+
+
+def test_a_token_endpoint_may_have_a_private_authority(kafka, connect, traffic, user, token_endpoint, make_app):
+    endpoint = make_app(token_endpoint[0].handler, tls=kafka.authority.server_context())
+    client = {"mechanism": "OAUTHBEARER", "username": user, "password": "s3cret/+", "token_url": endpoint.url}
+    connect("SASLTLS", sasl=client, properties={"https.ca.location": kafka.authority.ca_file})
+
+    traffic.assert_all_settles()
+
+
+def test_a_token_endpoint_that_is_down_at_the_start_is_tried_again(connect, traffic, user, token_endpoint):
+    endpoint, _ = token_endpoint
+    endpoint.stop()
+    client = {"username": user, "password": "s3cret/+", "token_url": endpoint.url}
+    connect("SASLTLS", sasl={"mechanism": "OAUTHBEARER", **client}).wait_log("token")
+
+    endpoint.start()
+
+    traffic.assert_all_settles()
+
+
+@pytest.mark.parametrize("name", ["zero", "float", "signs"])
+def test_a_password_is_used_exactly_as_given(kafka, topic, sidecar, tmp_path, name):
+    (tmp_path / "password").write_text(PLAIN_USERS[name] + "\n")
+    kafka.restrict(topic, name)
+    settings = sidecar(start=False, kafka=kafka.settings("SASL", sasl={"mechanism": "PLAIN", "username": name}))
+    sources = {"PASSWORD": PLAIN_USERS[name], "PASSWORD_FILE": str(tmp_path / "password")}
+
+    for source, value in sources.items():
+        settings.cli("produce", "--topic", topic, stdin=source, env={f"OUTRIGGER__KAFKA__SASL__{source}": value})
+
+    assert [record.value.decode() for record in kafka.read(topic)] == [*sources]
+
+
+def test_replaced_certificates_are_used_without_a_restart(kafka, topic, dead_letter_topic, connect, traffic, tmp_path):
+    def files(name):
+        return {field: file.read_text() for field, file in kafka.authority.issue(name)._asdict().items()}
+
+    old, new = unique("old"), unique("new")
+    volume = SecretVolume(tmp_path, files(old))
+    connect("MUTUAL", tls={"cert_file": volume["cert_file"], "key_file": volume["key_file"]})
+    traffic.assert_all_settles()
+
+    volume.swap(files(new))
+    traffic.flow_for(3)
+    kafka.restrict(topic, new)
+    kafka.restrict(dead_letter_topic, new)
+
+    traffic.assert_all_settles()
+
+
+def test_a_replaced_password_is_used_without_a_restart(kafka, connect, traffic, user, tmp_path):
+    kafka.set_password(user, SCRAM[1], "old")
+    volume = SecretVolume(tmp_path, {"password": "old\n"})
+    connect("BRIEF", sasl={"mechanism": SCRAM[1], "username": user, "password_file": volume["password"]})
+    traffic.assert_all_settles()
+
+    kafka.set_password(user, SCRAM[1], "new")
+    volume.swap({"password": "new\n"})
+    traffic.flow_for(BRIEF_LOGIN + 1)
+
+    traffic.assert_all_settles()
+
+
+def test_a_failed_login_is_logged_and_tried_again(kafka, connect, traffic, user):
+    running = connect("SASLTLS", sasl={"mechanism": SCRAM[0], "username": user, "password": "not set yet"})
+    running.wait_log("authentication")
+    holds_for(0.3, lambda: running.http("/livez")[0] == 200 and running.metric("kafka_available") == 0, "the signals")
+
+    kafka.set_password(user, SCRAM[0], "not set yet")
+
+    traffic.assert_all_settles()
+
+
+def test_secrets_appear_in_no_log_or_output(kafka, topic, group, app, sidecar, make_app, user, tmp_path):
+    marker = "MARKER" + unique("x")[2:]
+    kafka.set_password(user, SCRAM[0], marker)
+    identity, bearer = kafka.authority.issue(user), token(user)
+    endpoint = make_app(lambda _: Answer(body=json.dumps({"access_token": bearer, "expires_in": 3600}).encode()))
+    key_pem = identity.key_file.read_text()
+    properties = {"debug": "all", "ssl.key.password": marker, "ssl.key.pem": key_pem}
+    properties["ssl.certificate.pem"] = identity.cert_file.read_text()
+    logins = [
+        {"mechanism": SCRAM[0], "username": user, "password": marker},
+        {"mechanism": "OAUTHBEARER", "username": user, "password": marker, "token_url": endpoint.url},
+    ]
+    shown = []
+
+    for login in logins:
+        running = sidecar(
+            kafka=kafka.settings("SASLTLS", sasl=login, properties=properties),
+            app={"headers": {"authorization": f"Bearer {marker}"}},
+            log={"level": "trace"},
+        )
+        app.wait_delivered(kafka.produce(topic, [Record()]))
+        shown += [running.http(path)[1] for path in ("/status", "/metrics")]
+        for command in (["check", "--connect"], ["status"], ["status", "--group"]):
+            done = running.cli(*command)
+            shown += [done.stdout, done.stderr]
+        running.stop()
+        shown.append(running.logs)
+
+    assert {request.header("authorization") for request in app.requests} == {f"Bearer {marker}"}
+    secrets = [marker, bearer.split(".")[1], key_pem.splitlines()[1]]
+    assert [line for text in shown for line in text.splitlines() if any(secret in line for secret in secrets)] == []
+
+
+def test_check_names_a_failed_login_without_the_password(connect):
+    report = failed_check(connect("SASLTLS", start=False, sasl={**ALICE, "password": "wrong-marker"}))
+
+    assert "authentication" in report and "wrong-marker" not in report
+
+
+def test_check_names_a_broker_certificate_of_another_authority(connect, tmp_path):
+    assert "certificate" in failed_check(connect("TLS", start=False, tls={"ca_file": Authority(tmp_path).ca_file}))
+
+
+def test_check_names_a_missing_client_certificate(connect):
+    report = failed_check(connect("MUTUAL", start=False))
+
+    assert "certificate" in report or "ssl" in report
+
+
+@pytest.mark.parametrize(
+    ("resource", "kind", "holder", "operation"),
+    [
+        ("topic", "TOPIC", "bob", "ALL"),
+        ("topic", "TOPIC", "alice", "DESCRIBE"),
+        ("group", "GROUP", "bob", "ALL"),
+        ("dead_letter_topic", "TOPIC", "alice", "DESCRIBE"),
+    ],
+    ids=["to-see-the-topic", "to-read-the-topic", "to-use-the-group", "to-write-dead-letters"],
+)
+def test_check_names_a_missing_right(request, kafka, connect, resource, kind, holder, operation):
+    name, settings = request.getfixturevalue(resource), connect("SASL", start=False, sasl=ALICE)
+    settings.cli("check", "--connect")
+
+    kafka.restrict(name, holder, operation, kind)
+
+    lines = [line for line in failed_check(settings).splitlines() if name in line]
+    assert any(word in line for line in lines for word in ("authoriz", "right", "allowed")), lines
+
+
+def test_reading_the_topic_and_group_and_writing_dead_letters_are_rights_enough(
+    kafka, topic, group, dead_letter_topic, connect, traffic
+):
+    kafka.restrict(topic, "alice", "READ")
+    kafka.restrict(group, "alice", "READ", "GROUP")
+    kafka.restrict(dead_letter_topic, "alice", "WRITE")
+
+    connect("SASL", sasl=ALICE).cli("check", "--connect")
+
+    traffic.assert_all_settles()
+
+
+def test_a_right_that_is_granted_later_needs_no_restart(kafka, topic, connect, traffic):
+    kafka.restrict(topic, "bob")
+    running = connect("SASL", sasl=ALICE, properties={"topic.metadata.refresh.interval.ms": "500"})
+    wait_until(lambda: running.log_lines(topic, "authoriz"), "the refusal in the log")
+
+    kafka.restrict(topic, "alice")
+
+    traffic.assert_all_settles()
