@@ -3,6 +3,9 @@
 //! Imports point down only: `cli`, then `sidecar`, then the adapters (`kafka`, `app`, `admin`), which do not import
 //! each other, then `net`, `telemetry` and `config`, then `engine` and `payload`.
 
+// Each of these can panic: on an input, or on a closed pipe.
+#![warn(clippy::unwrap_used, clippy::print_stdout, clippy::print_stderr)]
+
 pub mod admin;
 pub mod app;
 pub mod cli;

@@ -12,6 +12,8 @@ use tokio::task::JoinHandle;
 use crate::payload::{BLOCK, Body, Piece};
 
 type Reader = Box<dyn Read + Send>;
+/// A reader that is away on a thread, getting its next block.
+type Reading = JoinHandle<io::Result<(Reader, Vec<u8>)>>;
 
 pub enum Frame {
     Bytes(Bytes),
@@ -32,7 +34,7 @@ pub struct Outbound {
     /// Most bodies are this alone, and allocate nothing.
     first: Option<Bytes>,
     rest: VecDeque<Frame>,
-    reading: Option<JoinHandle<io::Result<(Reader, Vec<u8>)>>>,
+    reading: Option<Reading>,
     remaining: u64,
 }
 

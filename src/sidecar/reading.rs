@@ -144,10 +144,11 @@ impl Pipeline {
 
     /// A replay has read all that it came for in this partition.
     fn stop_reading(&mut self, id: PartitionId) -> anyhow::Result<()> {
-        let Entry { origin, end, .. } = &self.assignment.entries[id];
-        self.engine.handle_end(id, *end);
+        let entry = &self.assignment.entries[id];
+        let origin = entry.origin.clone();
+        self.engine.handle_end(id, entry.end);
         self.engine.handle_last(id, self.now);
-        self.unassign(&[origin.clone()])
+        self.unassign(&[origin])
     }
 
     fn arrival(&self, id: PartitionId, record: Record, readable: bool) -> Arrival {

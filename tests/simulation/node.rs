@@ -49,7 +49,7 @@ impl World {
                 read = true;
                 self.act(index, action);
             }
-            if !read && !(self.nodes[index].engine.wants_records() && self.read(index)) {
+            if !(read || self.nodes[index].engine.wants_records() && self.read(index)) {
                 break;
             }
         }

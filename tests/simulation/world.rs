@@ -219,9 +219,9 @@ impl World {
         let (node, now) = (&mut self.nodes[index], self.now);
         let mut hear = |(message, generation): Done| {
             let assigned = node.assigned.get_mut(&self.plan.messages[message].partition);
-            assigned
-                .filter(|assigned| assigned.generation == generation)
-                .map(|assigned| assigned.tenure.settle(message));
+            if let Some(assigned) = assigned.filter(|assigned| assigned.generation == generation) {
+                assigned.tenure.settle(message);
+            }
         };
         match event {
             Event::Timer => node.timer = node.timer.filter(|&timer| timer > now),

@@ -1,5 +1,8 @@
 //! The life of the sidecar: wait for the app, join, consume, drain, leave.
 
+mod orders;
+mod rebalance;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,12 +16,12 @@ use super::reading::Start;
 use super::selection::Selection;
 use super::survey::{Survey, warn_of_topics};
 use super::{blocking, group};
-use crate::admin::{Command, Drain, Handle, Order};
+use crate::admin::{Command, Drain, Handle};
 use crate::config::Settings;
-use crate::engine::{EndpointStatus, PartitionId, Time};
-use crate::kafka::{self, Connector, Consumer, Rebalance};
-use crate::payload::Origin;
-use crate::telemetry::{Snapshot, State, repeating};
+use crate::engine::Time;
+use crate::kafka::{self, Connector, Consumer};
+use crate::telemetry::repeating;
+use rebalance::Answering;
 
 /// How often log ends, topic ids and credential files are looked at. Just under two ticks, so that it rides on one.
 const SURVEY_INTERVAL: Duration = Duration::from_millis(1900);
@@ -40,12 +43,6 @@ enum Goal {
     Consume,
     Drain,
     Exit,
-}
-
-/// The rebalance that is being answered.
-enum Answering {
-    Assign,
-    Revoke(Vec<Origin>, Vec<PartitionId>),
 }
 
 enum Done {
@@ -206,50 +203,6 @@ impl Member {
         }
     }
 
-    /// Takes a rebalance one step further if it can. True if it did.
-    fn answer_rebalance(&mut self) -> anyhow::Result<bool> {
-        let pipeline = &mut self.pipeline;
-        if let Some(Answering::Revoke(origins, ids)) = &mut self.answering {
-            while ids.pop_if(|id| !pipeline.engine.owns(*id)).is_some() {}
-            if !ids.is_empty() {
-                return Ok(false);
-            }
-            pipeline
-                .unassign(origins)
-                .or_else(|error| if self.phase == Phase::Consuming { Err(error) } else { Ok(()) })?;
-            self.answering = None;
-            return Ok(true);
-        }
-        let Some(rebalance) = pipeline.rebalances.pop_front_if(|_| self.answering.is_none()) else { return Ok(false) };
-        let Some(consumer) = pipeline.consumer.clone() else { return Ok(false) };
-        self.answering = Some(match rebalance {
-            Rebalance::Assign(origins) => {
-                self.tasks.spawn(async move {
-                    let look_up = move |client: &kafka::Client| group::look_up(client, &origins);
-                    Done::LookedUp(group::ask("cannot read the group's commits", &consumer, look_up).await)
-                });
-                Answering::Assign
-            }
-            Rebalance::Revoke(origins) => {
-                let ids: Vec<_> = origins.iter().filter_map(|origin| pipeline.assignment.id(origin)).collect();
-                let lost = consumer.assignment_lost();
-                pipeline.metrics.rebalances[1 + usize::from(lost)] += 1;
-                if lost {
-                    tracing::warn!(partitions = %list(&origins), "partitions lost; what settled since the last commit will be repeated");
-                    pipeline.engine.lose(&ids);
-                } else {
-                    tracing::info!(partitions = %list(&origins), "partitions revoked");
-                    pipeline.engine.revoke(&ids, pipeline.now);
-                }
-                if lost || consumer.is_eager() {
-                    self.joining_since = Some(pipeline.now);
-                }
-                Answering::Revoke(origins, ids)
-            }
-        });
-        Ok(true)
-    }
-
     fn finish(&mut self, done: Done) -> anyhow::Result<()> {
         let (now, Some(consumer)) = (self.pipeline.now, self.pipeline.consumer.clone()) else { return Ok(()) };
         match done {
@@ -260,22 +213,7 @@ impl Member {
                 tracing::info!(group = self.settings.kafka.group, "the app is up; joining the group");
                 (self.phase, self.joining_since) = (Phase::Consuming, Some(now));
             }
-            Done::LookedUp(starts) if self.phase == Phase::Consuming => {
-                tracing::info!(partitions = %list(starts.iter().map(|start| &start.origin)), "partitions assigned");
-                self.pipeline.metrics.rebalances[0] += u64::from(!starts.is_empty());
-                self.pipeline.assign(starts)?;
-                (self.answering, self.joining_since, self.next_survey) = (None, None, now);
-            }
-            // The group waits for an answer, though these partitions will not be read.
-            Done::LookedUp(starts) => {
-                let _leaving = consumer.assign(
-                    &starts
-                        .into_iter()
-                        .map(|start| (start.origin, start.committed.map(|commit| commit.0)))
-                        .collect::<Vec<_>>(),
-                );
-                self.answering = None;
-            }
+            Done::LookedUp(starts) => self.take_assignment(&consumer, starts)?,
             Done::Surveyed(survey) => {
                 match (&survey, self.kafka_available) {
                     (Ok(survey), _) => survey.tell(&mut self.pipeline.engine, now),
@@ -323,77 +261,5 @@ impl Member {
             let survey = Survey::of(&self.pipeline.engine, now);
             self.tasks.spawn(blocking(move || Done::Surveyed(survey.make(&consumer.client))));
         }
-    }
-
-    fn obey(&mut self, command: Command) {
-        // Whoever asked may have hung up.
-        let _heard = match command {
-            Command::Ping(reply) => reply.send(()).is_ok(),
-            Command::Snapshot(reply) => reply.send(self.snapshot()).is_ok(),
-            Command::Order(order, reply) => reply.send(self.carry_out(order)).is_ok(),
-        };
-    }
-
-    fn carry_out(&mut self, order: Order) -> Result<(), String> {
-        tracing::info!(?order, "an operator's order");
-        match order {
-            Order::Pause => self.pipeline.engine.pause(),
-            Order::Drain => self.aim(Goal::Drain),
-            Order::Resume => {
-                self.pipeline.engine.resume();
-                self.aim(Goal::Consume);
-            }
-            Order::Skip { topic, partition, offset, discard } => {
-                self.pipeline.engine.skip(
-                    &Origin { topic: topic.into(), partition },
-                    offset,
-                    discard,
-                    self.pipeline.now,
-                )?;
-            }
-        }
-        Ok(())
-    }
-
-    fn snapshot(&self) -> Snapshot {
-        let Pipeline { engine, app, jobs, metrics, now, .. } = &self.pipeline;
-        let state = match self.phase {
-            Phase::Out => State::Drained,
-            Phase::Preparing => State::WaitingForApp,
-            Phase::Draining | Phase::Leaving => State::Draining,
-            Phase::Consuming if self.joining_since.is_some() => State::Joining,
-            Phase::Consuming if engine.is_paused() => State::Paused,
-            Phase::Consuming => State::Running,
-        };
-        let seen = |status: EndpointStatus| EndpointStatus {
-            available: status.available && state != State::WaitingForApp,
-            ..status
-        };
-        Snapshot {
-            group: self.settings.kafka.group.clone(),
-            state,
-            paused: engine.is_paused(),
-            joined: self.joining_since.is_none(),
-            kafka_available: self.kafka_available,
-            apps: app.targets.iter().map(|target| target.url.to_string()).zip(engine.endpoints().map(seen)).collect(),
-            partitions: engine.partitions(*now).collect(),
-            counts: engine.counts().clone(),
-            metrics: metrics.snapshot(),
-            partial_messages: engine.partial_messages(),
-            buffered_bytes: engine.buffered_bytes(),
-            spilled_bytes: jobs.assembler.store.spilled_bytes(),
-            published_messages: self.publisher.published(),
-        }
-    }
-}
-
-/// A log line names at most this many partitions.
-fn list<'a>(origins: impl IntoIterator<Item = &'a Origin>) -> String {
-    let mut origins = origins.into_iter();
-    let shown = origins.by_ref().take(32).map(ToString::to_string).collect::<Vec<_>>().join(" ");
-    match origins.count() {
-        0 if shown.is_empty() => "none".into(),
-        0 => shown,
-        more => format!("{shown} and {more} more"),
     }
 }

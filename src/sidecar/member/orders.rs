@@ -1,0 +1,71 @@
+//! What operators and scrapers ask of the sidecar.
+
+use super::{Goal, Member, Phase};
+use crate::admin::{Command, Order};
+use crate::engine::EndpointStatus;
+use crate::payload::Origin;
+use crate::sidecar::pipeline::Pipeline;
+use crate::telemetry::{Snapshot, State};
+
+impl Member {
+    pub(super) fn obey(&mut self, command: Command) {
+        // Whoever asked may have hung up.
+        let _heard = match command {
+            Command::Ping(reply) => reply.send(()).is_ok(),
+            Command::Snapshot(reply) => reply.send(self.snapshot()).is_ok(),
+            Command::Order(order, reply) => reply.send(self.carry_out(order)).is_ok(),
+        };
+    }
+
+    fn carry_out(&mut self, order: Order) -> Result<(), String> {
+        tracing::info!(?order, "an operator's order");
+        match order {
+            Order::Pause => self.pipeline.engine.pause(),
+            Order::Drain => self.aim(Goal::Drain),
+            Order::Resume => {
+                self.pipeline.engine.resume();
+                self.aim(Goal::Consume);
+            }
+            Order::Skip { topic, partition, offset, discard } => {
+                self.pipeline.engine.skip(
+                    &Origin { topic: topic.into(), partition },
+                    offset,
+                    discard,
+                    self.pipeline.now,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let Pipeline { engine, app, jobs, metrics, now, .. } = &self.pipeline;
+        let state = match self.phase {
+            Phase::Out => State::Drained,
+            Phase::Preparing => State::WaitingForApp,
+            Phase::Draining | Phase::Leaving => State::Draining,
+            Phase::Consuming if self.joining_since.is_some() => State::Joining,
+            Phase::Consuming if engine.is_paused() => State::Paused,
+            Phase::Consuming => State::Running,
+        };
+        let seen = |status: EndpointStatus| EndpointStatus {
+            available: status.available && state != State::WaitingForApp,
+            ..status
+        };
+        Snapshot {
+            group: self.settings.kafka.group.clone(),
+            state,
+            paused: engine.is_paused(),
+            joined: self.joining_since.is_none(),
+            kafka_available: self.kafka_available,
+            apps: app.targets.iter().map(|target| target.url.to_string()).zip(engine.endpoints().map(seen)).collect(),
+            partitions: engine.partitions(*now).collect(),
+            counts: engine.counts().clone(),
+            metrics: metrics.snapshot(),
+            partial_messages: engine.partial_messages(),
+            buffered_bytes: engine.buffered_bytes(),
+            spilled_bytes: jobs.assembler.store.spilled_bytes(),
+            published_messages: self.publisher.published(),
+        }
+    }
+}
