@@ -70,7 +70,7 @@ def topic(kafka):
 @pytest.fixture
 def dead_letter_topic(kafka):
     """Only a sidecar given `dead_letter={"topic": dead_letter_topic}` uses it."""
-    return kafka.create_topic(unique("dead-letters"), config={"compression.type": "uncompressed"})
+    return kafka.create_topic(unique("dead-letters"))
 
 
 @pytest.fixture

@@ -4,15 +4,25 @@ It insists on UTF-8 in header names and commit metadata, and its admin client cr
 that is not (yet) the coordinator for a group's offsets.
 """
 
+import gzip
 import io
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cramjam
 
 RawHeaders = Sequence[tuple[bytes, bytes | None]]
 
 _PRODUCE, _FETCH, _OFFSET_COMMIT, _OFFSET_FETCH, _FIND_COORDINATOR = 0, 1, 8, 9, 10
 _BATCH_HEADER_SIZE = 61
+_BATCH_CODECS: list[Callable[[bytes], Any]] = [
+    bytes,
+    gzip.decompress,
+    cramjam.snappy.decompress_raw,
+    cramjam.lz4.decompress,
+]
 
 
 def produce(
@@ -29,14 +39,14 @@ def produce(
 
 
 def fetch_headers(address: str, topic: str, partition: int, offset: int) -> RawHeaders | None:
-    """The headers of one record of an uncompressed batch, or None if this broker does not serve it."""
+    """The headers of one record, or None if this broker does not serve it. This version cannot fetch zstd batches."""
     body = struct.pack(">iiiib", -1, 0, 0, 1, 0) + _one(topic, partition) + struct.pack(">qi", offset, 1)
     answer = io.BytesIO(_call(address, _FETCH, 4, body)[4 + len(_one(topic, partition)) :])
     error, *_ = struct.unpack(">hqqii", answer.read(26))
     if error:
         return None
     base, attributes = struct.unpack_from(">q13xh", answer.read(_BATCH_HEADER_SIZE))
-    assert attributes & 7 == 0, "make the topic with compression.type=uncompressed to read such header names"
+    answer = io.BytesIO(_BATCH_CODECS[attributes & 7](answer.read()))
     while True:
         record = io.BytesIO((_read_sized(answer) or b"")[1:])
         _read_varint(record)
