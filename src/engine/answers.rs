@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::endpoint::Stage;
-use super::message::{History, State};
+use super::message::State;
 use super::{
     Answer, Class, Delivery, Engine, Failure, Fate, GiveUp, KeyHash, MessageId, Notice, Outcome, Request, Time,
 };
@@ -39,11 +39,11 @@ impl Engine {
         }
         let shared = matches!(answer, Answer::Failed(_)) && request.deliveries.len() > 1;
         self.judge_endpoint(&request, answer, any_done, self.first_tries(&request, &failed, shared), now);
-
+        let trusted = self.endpoints[request.endpoint].outage.trusts(request.sequence);
         for (id, failure) in failed {
             match failure {
                 None => self.requeue(id, now),
-                Some(failure) => self.fail(id, failure, &request, shared, now),
+                Some(failure) => self.fail(id, failure, shared.then_some(request.deliveries.len()), trusted, now),
             }
         }
         request.deliveries.clear();
@@ -64,13 +64,9 @@ impl Engine {
         }
     }
 
-    /// A batch is one try. Until a later request succeeds, so is each of its records' first failure alone: otherwise a
-    /// bad deploy would make a hundred dead letters of every batch.
+    /// A batch is one try. So is each record's first failure by itself, or one bad batch would be a hundred dead letters.
     fn first_tries(&self, request: &Request, failed: &[(MessageId, Option<&Failure>)], shared: bool) -> usize {
-        let outage = &self.endpoints[request.endpoint].outage;
-        let is_retry =
-            |history: &History| history.judged || history.first_failure.is_some_and(|first| outage.overtaken(first));
-        let judged = |id: MessageId| self.messages[id].history.as_deref().is_some_and(is_retry);
+        let judged = |id: MessageId| self.messages[id].history.as_ref().is_some_and(|history| history.judged);
         match shared {
             true => usize::from(!request.retry),
             false => failed.iter().filter(|(id, failure)| failure.is_some() && !judged(*id)).count(),
@@ -133,33 +129,32 @@ impl Engine {
         }
     }
 
-    /// `shared` means that a batch failed as a whole.
-    fn fail(&mut self, id: MessageId, failure: &Failure, request: &Request, shared: bool, now: Time) {
-        let trusted = self.endpoints[request.endpoint].outage.trusts(request.sequence);
+    /// `batch` is the length of a batch that failed as a whole.
+    fn fail(&mut self, id: MessageId, failure: &Failure, batch: Option<usize>, trusted: bool, now: Time) {
         let message = &mut self.messages[id];
         let first_in_lane = message.first_in_lane;
         let history = message.history();
         history.last_error = Some(failure.summary.clone());
         let reached_app = !matches!(failure.class, Class::Unreachable | Class::NotSent);
-        history.first_failure = history.first_failure.or(reached_app.then_some(request.sequence));
-        history.judged |= reached_app && !shared;
+        history.tried |= reached_app;
+        history.judged |= reached_app && batch.is_none();
         let at_fault = matches!(failure.class, Class::Rejected | Class::Failed | Class::TimedOut);
-        if shared && at_fault {
-            history.batch_limit = Some(request.deliveries.len().div_ceil(2));
+        if let Some(len) = batch.filter(|_| at_fault) {
+            history.batch_limit = Some(len.div_ceil(2));
         }
         match failure.class {
             _ if !first_in_lane || history.verdict.is_some() => self.requeue(id, now),
-            Class::Later(Some(wait)) if !wait.is_zero() => self.back_off(id, Some(wait.min(MAX_RETRY_AFTER)), now),
-            Class::NotSent => self.retry_later(id, now),
+            Class::Later(Some(wait)) if !wait.is_zero() => self.retry_later(id, Some(wait.min(MAX_RETRY_AFTER)), now),
+            Class::NotSent => self.retry_later(id, None, now),
             _ if !trusted => self.requeue(id, now),
-            Class::Later(_) | Class::Unreachable => self.back_off(id, None, now),
-            _ if shared => self.requeue(id, now),
+            Class::Later(_) | Class::Unreachable => self.retry_later(id, None, now),
+            _ if batch.is_some() => self.requeue(id, now),
             class => {
                 history.attempts = history.attempts.saturating_add(1);
                 let reason = match class {
                     Class::Rejected => Reason::Rejected,
                     _ if history.attempts >= self.rules.attempts => Reason::AttemptsExhausted,
-                    _ => return self.retry_later(id, now),
+                    _ => return self.retry_later(id, None, now),
                 };
                 let Failure { summary, excerpt, .. } = failure;
                 let detail = if excerpt.is_empty() { summary.to_string() } else { format!("{summary}: {excerpt}") };
@@ -191,16 +186,16 @@ impl Engine {
                             u64::from(matches!(defect.reason, Reason::Undecodable | Reason::TooLarge));
                         self.condemn(id, defect, now);
                     }
-                    _ => self.retry_later(id, now),
+                    _ => self.retry_later(id, None, now),
                 }
             }
             _ => {}
         }
     }
 
-    fn retry_later(&mut self, id: MessageId, now: Time) {
+    fn retry_later(&mut self, id: MessageId, wait: Option<Duration>, now: Time) {
         self.report(id, Fate::Retried);
-        self.back_off(id, None, now);
+        self.back_off(id, wait, now);
     }
 
     /// Gives a message up, if there is anywhere to give it up to.

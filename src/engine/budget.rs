@@ -58,7 +58,10 @@ impl Engine {
     /// An outage reads on, so that its probes get past a run of bad records.
     fn is_hungry(&self) -> bool {
         let enough = READ_AHEAD + self.rules.batch_records;
-        !self.paused && self.endpoints.iter().any(|endpoint| endpoint.untried() < enough || endpoint.outage.is_on())
+        !self.paused
+            && self.endpoints.iter().any(|endpoint| {
+                endpoint.untried() < enough + endpoint.probes_wanted(&self.rules) || endpoint.outage.is_on()
+            })
     }
 
     fn is_full(&mut self, id: PartitionId) -> bool {

@@ -9,6 +9,8 @@ use crate::payload::{Content, Whole};
 
 /// Retries keep to their quarter for this long after an untried message was sent, which bridges a fetch.
 const UNTRIED_LINGER: Duration = Duration::from_secs(1);
+/// How long an untried message may be kept back as a probe.
+const PROBE_HOLD: Duration = Duration::from_secs(2);
 /// Messages in one `Action::Assemble`, beside those that follow them in a batch.
 const ASSEMBLE_AT_ONCE: usize = 128;
 /// Large messages that may be assembled and not yet sent.
@@ -97,14 +99,22 @@ impl Engine {
 
     fn take_request(&mut self, index: usize, retry: bool, allowed: usize, now: Time) -> Option<Request> {
         let mut plan = std::mem::take(&mut self.plan);
-        self.plan_request(&mut plan, index, retry, allowed);
+        let kept = if retry { 0 } else { self.kept_as_probes(index, now) };
+        self.plan_request(&mut plan, index, retry, allowed, kept);
         let request = self.is_worth_sending(&plan, index, retry, now).then(|| self.start(&plan, index, retry, now));
         self.plan = plan;
         request
     }
 
-    /// Takes the queue's first messages and whatever follows them in their lanes, for as long as all fit.
-    fn plan_request(&mut self, plan: &mut Plan, index: usize, retry: bool, allowed: usize) {
+    fn kept_as_probes(&mut self, index: usize, now: Time) -> usize {
+        let endpoint = &self.endpoints[index];
+        let wanted = if endpoint.outage.is_on() { 0 } else { endpoint.probes_wanted(&self.rules) };
+        let held_since = endpoint.sendable[0].front().filter(|_| wanted > 0).map(|&id| self.messages[id].ready_at);
+        if held_since.is_some_and(|since| !self.due(since + PROBE_HOLD, now)) { wanted } else { 0 }
+    }
+
+    /// Takes the queue's first messages, all but `kept`, and whatever follows them in their lanes, for as long as all fit.
+    fn plan_request(&mut self, plan: &mut Plan, index: usize, retry: bool, allowed: usize, kept: usize) {
         plan.ids.clear();
         (plan.from_queue, plan.size, plan.full) = (0, 0, true);
         let max_in_flight = self.rules.max_in_flight_size;
@@ -118,7 +128,7 @@ impl Engine {
         }
         let room = max_in_flight - endpoint.size_in_flight;
         let (mut most, mut batch_size) = (allowed.min(self.rules.batch_records), 0);
-        for &first in queue.iter() {
+        for &first in queue.iter().take(queue.len().saturating_sub(kept)) {
             let mut next = Some(first);
             while let Some((id, message)) = next.map(|id| (id, &self.messages[id])) {
                 let can_follow =

@@ -43,6 +43,8 @@ pub(super) struct Endpoint {
     pub oversize: VecDeque<MessageId>,
     pub oversize_in_flight: bool,
     pub size_in_flight: u64,
+    /// Messages of failed batches that have yet to be tried alone.
+    pub suspects: usize,
     pub limit: Limit,
     pub retry_window: RetryWindow,
     pub outage: Outage,
@@ -63,6 +65,7 @@ impl Endpoint {
             oversize: VecDeque::new(),
             oversize_in_flight: false,
             size_in_flight: 0,
+            suspects: 0,
             limit: Limit::new(rules.concurrency, rules.timeout),
             retry_window: RetryWindow::new(rules.concurrency - rules.concurrency / 4),
             outage: Outage::new(rules.outage_after),
@@ -93,6 +96,12 @@ impl Endpoint {
     /// An outage whose records have all been revoked or skipped goes on, but nothing should wait for its end.
     pub fn is_probing(&self) -> bool {
         self.outage.is_on() && (self.open() > 0 || self.sendable.iter().any(|queue| !queue.is_empty()))
+    }
+
+    /// Untried messages to keep back as probes. Without them, a run of bad records that is split down after all the good
+    /// ones have gone would look like an outage that nothing can end.
+    pub fn probes_wanted(&self, rules: &Rules) -> usize {
+        2 * (self.suspects / rules.outage_after)
     }
 
     pub fn open(&self) -> usize {

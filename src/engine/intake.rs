@@ -146,6 +146,7 @@ impl Engine {
             first_in_lane: true,
             state: State::Behind,
             advancing: false,
+            suspect: false,
             charge: charge + MESSAGE_OVERHEAD,
             read_at: envelope.read_at,
             ready_at: now,

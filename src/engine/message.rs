@@ -40,6 +40,8 @@ pub(super) struct Message {
     pub state: State,
     /// Whether it counts toward its partition's `advancing`.
     pub advancing: bool,
+    /// Whether it counts toward its endpoint's `suspects`.
+    pub suspect: bool,
     /// Bytes of the buffer that it takes.
     pub charge: u64,
     pub read_at: Time,
@@ -50,8 +52,8 @@ pub(super) struct Message {
 /// What only a message that has met trouble needs.
 #[derive(Default)]
 pub(super) struct History {
-    /// The sequence of the first request with it that the app turned away.
-    pub first_failure: Option<u64>,
+    /// Whether the app has turned away a request that held it.
+    pub tried: bool,
     /// Whether the app has turned it away by itself, not only a batch around it.
     pub judged: bool,
     pub attempts: u32,
@@ -72,7 +74,7 @@ impl Message {
     }
 
     pub fn tried(&self) -> bool {
-        self.history.as_ref().is_some_and(|history| history.first_failure.is_some())
+        self.history.as_ref().is_some_and(|history| history.tried)
     }
 
     pub fn attempts(&self) -> u32 {
@@ -121,10 +123,14 @@ impl Engine {
         let message = &mut self.messages[id];
         let partition = &mut self.partitions[message.partition];
         let open = |state| usize::from(matches!(state, State::Sending | State::GivingUp));
-        let advancing = !message.tried() && matches!(state, State::Ready | State::Assembling | State::Sending);
+        let under_way = matches!(state, State::Ready | State::Assembling | State::Sending);
+        let advancing = under_way && !message.tried();
+        let suspect = under_way && message.history.as_ref().is_some_and(|history| history.tried && !history.judged);
+        let suspects = &mut self.endpoints[message.endpoint].suspects;
         partition.open = partition.open + open(state) - open(message.state);
         partition.advancing = partition.advancing + usize::from(advancing) - usize::from(message.advancing);
-        (message.state, message.advancing) = (state, advancing);
+        *suspects = *suspects + usize::from(suspect) - usize::from(message.suspect);
+        (message.state, message.advancing, message.suspect) = (state, advancing, suspect);
     }
 
     /// Queues the first message of a lane for whatever comes next.

@@ -50,7 +50,8 @@ impl Outage {
     /// True if the outage is over.
     pub fn succeeded(&mut self, sequence: u64) -> bool {
         self.latest_success = self.latest_success.max(Some(sequence));
-        self.failures.retain(|&failure| failure > sequence);
+        self.failures.retain(|&failure| Some(failure) > self.latest_success);
+
         self.current.as_ref().is_some_and(|probing| sequence > probing.since)
     }
 
