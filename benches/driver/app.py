@@ -21,7 +21,6 @@ class Report:
     repeats: int
     order_faults: int
     damaged: int
-    rejected: int
     missing: int
     served_seconds: float
     first_at: float

@@ -86,6 +86,8 @@ class Broker(Cluster):
 
 
 def _read_into_cache(path: Path) -> None:
-    with path.open("rb") as source, open(os.devnull, "wb") as sink:
-        while os.sendfile(sink.fileno(), source.fileno(), None, 1 << 30):
+    """Touches every byte: in a virtual machine the first touch of a cached page can cost a fault on the host."""
+    buffer = bytearray(256 * KIB)
+    with path.open("rb", buffering=0) as source:
+        while source.readinto(buffer):
             pass

@@ -47,7 +47,7 @@ def replay_dead_letters(run: Run) -> Figures:
     with run.broker.scratch_topic() as letters, run.app(reject_every=4) as strict, run.app() as app:
         job = run.job(topic, strict, settings={"dead_letter": {"topic": letters}})
         deliver_all(run, job, SHORT.messages)
-        messages, job = strict.report().rejected, replace(job, app=app)
+        messages, job = sum(run.broker.end_offsets(letters).values()), replace(job, app=app)
         return finished(run, job, messages, "dead-letters", "replay") | check_all(run, job, messages, ordered=False)
 
 
@@ -55,7 +55,7 @@ def replay(run: Run) -> Figures:
     topic = run.broker.filled(USUAL)
     with run.app() as app:
         job = run.job(topic, app)
-        figures = finished(run, job, USUAL.messages, "replay", "--topic", topic, "--since", "1")
+        figures = finished(run, job, USUAL.messages, "replay", "--topic", topic, "--since", "0")
         return figures | check_all(run, job, USUAL.messages)
 
 

@@ -19,6 +19,7 @@ LABELS = {
     "idle_millicores": "millicores when idle",
     "first_delivery_s": "seconds to the first delivery",
     "passed": "records that passed it",
+    "repeats": "repeats",
     "zstd_cpu_s": "CPU seconds of `zstd -d`",
     "stop_s": "seconds to stop",
     "scrape_ms": "ms a scrape",
@@ -71,10 +72,11 @@ def _peers(results: Results) -> str:
     present = [name for name in TITLES if any(name in results.runs.get(w.name, {}) for w in WORKLOADS)]
     rows = []
     for workload in WORKLOADS:
-        labels = LABELS | ({"repeats": "repeated after the crash"} if workload.name == "stuck" else {})
-        for name, label in labels.items():
-            cells = [number(results.figure(workload.name, name, contender)) for contender in present]
-            if any(cells):
+        for name, label in LABELS.items():
+            figures = [results.figure(workload.name, name, contender) for contender in present]
+            # No repeats is news only after a crash.
+            if any(figures) or (name == "repeats" and workload.name == "stuck" and 0 in figures):
+                cells = map(number, figures)
                 rows.append((workload.name, label, *cells))
     return _table(("Workload", "Figure", *(TITLES[name] for name in present)), rows)
 
@@ -83,7 +85,7 @@ def _cases(results: Results) -> str:
     rows = []
     for case in CASES:
         if case.name in results.runs:
-            figures = {name: number(results.figure(case.name, name)) for name in LABELS}
+            figures = {name: number(results.figure(case.name, name) or None) for name in LABELS}
             others = "; ".join(
                 f"{text} {LABELS[name]}" for name, text in figures.items() if text and name not in COLUMNS
             )

@@ -10,8 +10,8 @@ from driver.results import Results
 
 # A peer that is further from the bound is no rival, however little CPU it spends.
 RIVAL_PERCENT = 75
-SCALED = ("partitions-x10", "keys-x10", "concurrency-x10", "past-stuck")
-MEMORY_BOUND_MIB = 64
+# The bound of docs/promises.md: the process, prefetch and the three buffers, and 20 KiB for each connection.
+MEMORY_BOUNDS_MIB = {"partitions-x10": 53, "keys-x10": 53, "concurrency-x10": 64, "past-stuck": 53}
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,10 @@ def _alone(results: Results) -> Iterator[Target]:
             what = f"CPU, over that of `zstd -d` plus 1 GiB as records of {topic.size // 1024} KiB"
             allowed = zstd * 1e6 + each * GIB / topic.size
             yield Target("gigabyte", what, _divide(results.figure("gigabyte", "cpu_us"), allowed), 1.5)
-    for case in SCALED:
+    for case, bound in MEMORY_BOUNDS_MIB.items():
         cpu = _divide(results.figure(case, "cpu_us"), results.figure("usual", "cpu_us"))
         yield Target(case, "CPU a record, over that of the usual case", cpu, 1.25)
-        yield Target(case, "MiB resident", results.figure(case, "mib"), MEMORY_BOUND_MIB)
+        yield Target(case, "MiB resident", results.figure(case, "mib"), bound)
 
 
 def _divide(value: float | None, by: float | None) -> float | None:

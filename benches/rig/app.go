@@ -78,7 +78,6 @@ func (a *app) handle(r *request, to answerer) {
 		return
 	}
 	if a.rejectEvery > 0 && a.Requests%a.rejectEvery == 0 {
-		a.Rejected++
 		answer = answerRejected
 	}
 	h := held{marks: r.marks, answer: answer, to: to}

@@ -7,7 +7,6 @@ type counts struct {
 	Repeats     int `json:"repeats"`
 	OrderFaults int `json:"order_faults"`
 	Damaged     int `json:"damaged"`
-	Rejected    int `json:"rejected"`
 }
 
 // A tally knows which messages have been answered.
