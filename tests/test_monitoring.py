@@ -67,7 +67,8 @@ def test_live_metrics_pass_promtool_and_are_those_of_the_manual(working):
     text = working.metrics().text
     promtool("check", "metrics", stdin=text)
     live = set(re.findall(r"^# TYPE outrigger_(\w+)", text, re.MULTILINE))
-    assert live == set(re.findall(r"^\| `(\w+)` \|", MANUAL.read_text(), re.MULTILINE))
+    tables = MANUAL.read_text().partition("\n## Metrics\n")[2]
+    assert live == set(re.findall(r"^\| `(\w+)` \|", tables, re.MULTILINE))
 
 
 def test_each_alert_passes_its_unit_tests_and_has_an_entry_in_the_manual():
