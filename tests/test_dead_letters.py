@@ -30,7 +30,7 @@ def test_a_dead_letter_is_the_original_record_and_the_reason(kafka, topic, group
     running = sidecar(dead_letter={"topic": dead_letter_topic})
     kafka.wait_caught_up(group, topic)
 
-    [letter] = kafka.read(dead_letter_topic)
+    [letter] = kafka.read(dead_letter_topic, binary_header_names=True)
     assert original(letter) == original(record)
     reasons = added(letter)
     detail = reasons.pop("detail")

@@ -118,6 +118,9 @@ class Kafka:
         producer.begin_transaction()
         sent = self.send(producer, topic, records)
         (producer.commit_transaction if commit else producer.abort_transaction)(30)
+        # The broker writes the markers after it has answered.
+        markers = {record.partition: record.offset + 1 for record in sent}
+        wait_until(lambda: all(self.end_offsets(topic)[p] > offset for p, offset in markers.items()), "the markers")
         return sent
 
     def send(self, producer: Producer, topic: str, records: Iterable[Record]) -> list[Record]:
@@ -145,8 +148,11 @@ class Kafka:
         assert producer.flush(120) == 0 and not errors, f"could not produce to {topic}: {errors[:1]}"
         return sent
 
-    def read(self, topic: str) -> list[Record]:
-        """All that the topic holds now, by partition and offset."""
+    def read(self, topic: str, binary_header_names: bool = False) -> list[Record]:
+        """All that the topic holds now, by partition and offset.
+
+        Header names that are not UTF-8 can crash confluent-kafka, so a topic that has them must be announced.
+        """
         ends = self.end_offsets(topic)
         unread = {partition for partition, start in self.start_offsets(topic).items() if start < ends[partition]}
         settings = {"group.id": "harness", "enable.auto.commit": False, "enable.partition.eof": True}
@@ -161,7 +167,7 @@ class Kafka:
                     assert message.error().name() == "_PARTITION_EOF", message.error()
                     unread.discard(message.partition())
                 else:
-                    records.append(self._record(message))
+                    records.append(self._record(message, binary_header_names))
         finally:
             consumer.close()
         return sorted(records, key=lambda record: record.coordinates)
@@ -231,12 +237,12 @@ class Kafka:
         fields = (_nullable(record.key), _nullable(record.value), record.raw_headers, record.timestamp)
         record.offset = self._ask_each(lambda broker: wire.produce(broker, record.topic, record.partition, *fields))
 
-    def _record(self, message: Any) -> Record:
+    def _record(self, message: Any, binary_header_names: bool) -> Record:
         topic, partition, offset = message.topic(), message.partition(), message.offset()
-        try:
-            headers: wire.RawHeaders = [(name.encode(), value) for name, value in message.headers() or []]
-        except (UnicodeDecodeError, SystemError):
+        if binary_header_names:
             headers = self._ask_each(lambda broker: wire.fetch_headers(broker, topic, partition, offset))
+        else:
+            headers = [(name.encode(), value) for name, value in message.headers() or []]
         return Record(message.value(), message.key(), headers, partition, message.timestamp()[1], topic, offset)
 
     def _ask_each(self, ask: Callable[[str], T | None]) -> T:
