@@ -44,11 +44,9 @@ def app():
 
 @pytest.fixture
 def chaos(kafka, group, app, sidecar):
-    sidecars = [sidecar(start=False, commit={"interval": None}) for _ in range(3)]
-    for each in sidecars:
-        each.configure({"kafka": {"properties": {"client.id": each.name}}}).start()
+    sidecars = [sidecar(commit={"interval": None}) for _ in range(3)]
     wait_shared(sidecars, PARTITIONS)
-    return Chaos(kafka, group, sidecars, app, random.Random(SEED))
+    return Chaos(kafka, group, PARTITIONS, sidecars, app, random.Random(SEED))
 
 
 def run(chaos, topic, faults, rounds, records, rate):

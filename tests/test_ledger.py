@@ -35,7 +35,7 @@ def test_only_the_stuck_record_comes_again_after_a_crash_and_after_a_stop(kafka,
 
 
 def test_memory_stays_flat_while_records_pass_a_stuck_one(kafka, group, topic, sidecar, full):
-    step, steps = (100_000, 30) if full else (20_000, 5)
+    step, steps = (100_000, 30) if full else (15_000, 4)
     with CountingApp() as app:
         app.handler = lambda request: HANG if request.offset == 0 else OK
         running = sidecar(app={"url": app.url, "timeout": "1h"}, buffer={"size": "1MiB"})

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from confluent_kafka import KafkaException
 
 from harness.app import Answer
+from harness.group import wait_shared
 from harness.kafka import Cluster
 from harness.load import CountingApp
 from harness.sidecar import Sidecar
@@ -23,6 +24,7 @@ class Chaos:
 
     cluster: Cluster
     group: str
+    partitions: int
     sidecars: Sequence[Sidecar]
     app: CountingApp
     random: random.Random
@@ -36,8 +38,11 @@ class Chaos:
         """Each of these faults once, in a random order, and each while records flow."""
         for fault in self.random.sample(faults, len(faults)):
             self.app.wait_more(self.random.randint(200, 2000), _PATIENCE)
-            assert all(sidecar.running for sidecar in self.sidecars), "a sidecar has exited by itself"
-            fault()
+            try:
+                fault()
+            finally:
+                exits = {each.name: each.wait_exit() for each in self.sidecars if not each.running}
+                assert not exits, f"exit codes after {fault.__name__}: {exits}"
             self.struck[fault.__name__] += 1
 
     def kill(self) -> None:
@@ -46,14 +51,10 @@ class Chaos:
         victim.start()
 
     def freeze(self) -> None:
-        """SIGSTOP until the group has expelled the member, which then wakes with records that are no longer its own."""
+        """SIGSTOP until the others have taken over, so that the member wakes with records that are not its own."""
         victim = self._busy_sidecar()
         victim.freeze()
-        wait_until(
-            lambda: all(member.client_id != victim.name for member in self.cluster.members(self.group)),
-            "the frozen member's session to time out",
-            _PATIENCE,
-        )
+        wait_shared([other for other in self.sidecars if other is not victim], self.partitions, _PATIENCE)
         time.sleep(self.random.uniform(0, 1.5))
         victim.thaw()
 
