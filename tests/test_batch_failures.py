@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness.app import OK, Answer
+from harness.app import HANG, OK, Answer
 from harness.batches import Batches, batching, entries_of, failed_list, failing_whole, naming_failures
 from harness.kafka import Record, numbered
 from harness.util import holds_for, wait_until
@@ -229,6 +229,23 @@ def test_a_bad_deploy_gives_at_most_nine_dead_letters(policy, status, keys, kafk
 
     given_up = {offset for offset, _ in dead_letters()}
     assert len(given_up) <= (9 if status != 500 else 0)
+    batches.assert_once_in_order(record for record in records if record.offset not in given_up)
+
+
+def test_a_bad_deploy_in_the_middle_of_a_split_gives_at_most_nine_dead_letters(kafka, topic, app, start, dead_letters):
+    records = kafka.produce(topic, numbered(100))
+    answers = iter([Answer(500), HANG, HANG, OK])
+    batches = Batches(app, lambda _: next(answers, Answer(400)))
+    running = start()
+    app.wait_open(2)
+    records += kafka.produce(topic, numbered(1, start=100))
+    running.wait_metric("records_settled_total", 1)
+    app.release(answer=400)
+    wait_until(lambda: running.metric("outages_total") or running.metric("dead_letters_total") > 9, "the outage")
+    batches.policy = lambda _: OK
+
+    given_up = {offset for offset, _ in dead_letters()}
+    assert len(given_up) <= 9
     batches.assert_once_in_order(record for record in records if record.offset not in given_up)
 
 
