@@ -181,6 +181,9 @@ pub(super) fn outcomes(app: &App, deliveries: &[Delivery], reply: &Reply) -> Ans
 }
 
 fn failures(app: &App, deliveries: &[Delivery], reply: &Reply) -> Option<Vec<(usize, Failure)>> {
+    if !reply.truncated && !reply.body.trim_ascii_start().starts_with(b"{") && is_json(&reply.body) {
+        return Some(Vec::new());
+    }
     let results: Results = serde_json::from_slice(&reply.body).ok()?;
     let mut positions: HashMap<Vec<u8>, Vec<usize>> = HashMap::new();
     for (position, delivery) in deliveries.iter().enumerate() {

@@ -15,7 +15,10 @@ pub(super) const RECORD_HEADER: &str = "kafka-header-";
 /// Record headers that are HTTP headers too, under their own names.
 const SHARED: [&str; 3] = ["content-type", "traceparent", "tracestate"];
 
-/// HTTP has no room for this record's headers: tens of thousands of them, or a name of 64 KiB.
+/// Far more than servers take, and far fewer than fill a `HeaderMap`, on which hyper would panic.
+const MAX_HEADERS: usize = 8192;
+
+/// HTTP has no room for this record's headers: too many of them, or a name of 64 KiB.
 #[derive(Debug)]
 pub(super) struct Unsendable;
 
@@ -33,7 +36,7 @@ impl<'a> Headers<'a> {
     }
 
     pub fn add(&mut self, name: HeaderName, value: HeaderValue) {
-        self.unsendable |= self.map.try_append(name, value).is_err();
+        self.unsendable |= self.map.len() >= MAX_HEADERS || self.map.try_append(name, value).is_err();
     }
 
     /// Adds the value that `write` makes, which must be printable.

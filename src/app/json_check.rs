@@ -17,7 +17,8 @@ pub(super) fn is_json_type(content_type: &[u8]) -> bool {
 }
 
 pub(super) fn is_json(value: &[u8]) -> bool {
-    str::from_utf8(value).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())
+    // The parser does not look into strings that it skips. Most values are ASCII, which is far quicker to tell.
+    (value.is_ascii() || str::from_utf8(value).is_ok()) && serde_json::from_slice::<IgnoredAny>(value).is_ok()
 }
 
 /// The same for a body of any size, in fixed memory.

@@ -63,7 +63,10 @@ impl App {
         if self.replaying != Replaying::No {
             headers.add(REPLAY, TRUE);
         }
-        self.headers.iter().for_each(|(name, value)| headers.add(name.clone(), value.clone()));
+        for (name, value) in &self.headers {
+            headers.map.remove(name);
+            headers.add(name.clone(), value.clone());
+        }
         let headers = headers.finish().map_err(|Unsendable| RequestError::Unsendable)?;
         Ok(self.targets[endpoint].request(Method::POST, headers, body))
     }

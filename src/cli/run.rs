@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::time::{Instant, timeout_at};
+
 use crate::admin;
 use crate::config::Settings;
 use crate::sidecar::{Member, stop_signal};
@@ -15,8 +17,13 @@ pub(super) async fn run(settings: Settings) -> anyhow::Result<()> {
         publisher.clone().serve(listen).await?;
     }
     admin::serve(&settings.admin, handle).await?;
+    let (signalled, stopping) = tokio::sync::oneshot::channel();
+    let stop = async move {
+        stop.await;
+        let _ended = signalled.send(Instant::now());
+    };
     member.run(stop).await?;
-    if tokio::time::timeout(settings.drain_timeout(), publisher.finish()).await.is_err() {
+    if timeout_at(stopping.await? + settings.drain_timeout(), publisher.finish()).await.is_err() {
         tracing::warn!("stopping with requests to publish still open");
     }
     // Lets the answers to `/drained` and to those requests go out.

@@ -17,7 +17,7 @@ pub enum Needs {
 }
 
 /// Fills in what follows from other settings.
-pub(super) fn complete(settings: &mut Settings) {
+pub(super) fn complete(settings: &mut Settings, problems: &mut Problems) {
     settings.drain.timeout = Some(Span(settings.drain_timeout()));
     settings.buffer.spill_dir = Some(settings.spill_dir());
     // A variable's name sorts after the file's dotted or capitalised one, so the variable wins.
@@ -36,7 +36,13 @@ pub(super) fn complete(settings: &mut Settings) {
         sasl.username = take("client.id").or(sasl.username.take());
         sasl.password = take("client.secret").as_deref().map(Into::into).or(sasl.password.take());
         sasl.scope = take("scope").or(sasl.scope.take());
-        sasl.token_url = take("token.endpoint.url").and_then(|url| url.parse().ok()).or(sasl.token_url.take());
+        sasl.token_url = take("token.endpoint.url")
+            .and_then(|url| {
+                url.parse()
+                    .map_err(|what| problems.add("kafka.properties.sasl.oauthbearer.token.endpoint.url", what))
+                    .ok()
+            })
+            .or(sasl.token_url.take());
     }
 }
 

@@ -39,7 +39,9 @@ fn allows(schema: &Value, kind: &str) -> bool {
 
 fn object(map: serde_json::Map<String, Value>, schema: &Value, key: &str, problems: &mut Problems) -> Value {
     let entries = map.into_iter().filter_map(|(name, value)| {
-        let key = if key.is_empty() { name.clone() } else { format!("{key}.{name}") };
+        // `{password:secret}`, without its space, is all key.
+        let shown = name.split_inclusive([':', '=']).next().unwrap_or_default();
+        let key = if key.is_empty() { shown.into() } else { format!("{key}.{shown}") };
         let value = match (&schema["properties"][&name], &schema["additionalProperties"]) {
             (own @ Value::Object(_), _) => conform(value, own, &key, problems),
             (_, Value::Object(_)) if value == "" => Some(value),

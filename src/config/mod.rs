@@ -51,7 +51,7 @@ pub fn load(file: Option<&Path>, needs: Needs) -> (Settings, Problems) {
         problems.add("settings", "cannot be read");
         Settings::default()
     });
-    checks::complete(&mut settings);
+    checks::complete(&mut settings, &mut problems);
     checks::check(&settings, needs, &mut problems);
     (settings, problems)
 }

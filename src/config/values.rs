@@ -183,6 +183,14 @@ impl TopicPattern {
         }
     }
 
+    /// What to subscribe to. Under KIP-848 a pattern must match the whole name, and elsewhere only its start.
+    pub fn subscription(&self) -> String {
+        match self {
+            Self::Name(name) => name.clone(),
+            Self::Regex(regex) => format!("^({}).*", &regex.as_str()[1..]),
+        }
+    }
+
     /// Whether Kafka allows a topic of this name.
     pub fn is_name(text: &str) -> bool {
         (1..=249).contains(&text.len())
@@ -196,6 +204,13 @@ impl FromStr for TopicPattern {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.trim() {
+            // librdkafka subscribes with POSIX's expressions, where these would silently match nothing.
+            text if text.starts_with('^')
+                && (text.contains("(?")
+                    || text.split('\\').skip(1).any(|rest| rest.starts_with(char::is_alphanumeric))) =>
+            {
+                Err("a pattern cannot use (? or classes such as \\d; write [0-9]")
+            }
             text if text.starts_with('^') => {
                 regex_lite::Regex::new(text).map(Self::Regex).map_err(|_| "is no valid pattern")
             }

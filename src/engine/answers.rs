@@ -93,8 +93,10 @@ impl Engine {
         };
         let began = match failure.class {
             Class::NotSent => false,
-            // The app has answered later requests meanwhile, so it is this one that hangs.
+            // The app has taken later requests meanwhile, so the fault is this one's. A rejection counts all the same: it
+            // makes a dead letter at once, and the app may have seen the two in the other order.
             Class::TimedOut if endpoint.outage.overtaken(sequence) => false,
+            Class::Failed if endpoint.outage.overtaken(sequence) && self.rules.attempts > 1 => false,
             Class::Unreachable => endpoint.outage.begin(sequence, now),
             class => {
                 match class {
@@ -179,13 +181,14 @@ impl Engine {
                 self.make_ready(id, now);
             }
             (State::Assembling, Err(error)) => {
-                message.history().last_error = Some(error.to_string().into());
+                let is_new = message.history().last_error.replace(error.to_string().into()).is_none();
+                let of_decoding = matches!(
+                    &error,
+                    AssemblyError::Defect(Defect { reason: Reason::Undecodable | Reason::TooLarge, .. })
+                );
+                self.counts.decode_failures += u64::from(is_new && of_decoding);
                 match error {
-                    AssemblyError::Defect(defect) if !endpoint.is_probing() => {
-                        self.counts.decode_failures +=
-                            u64::from(matches!(defect.reason, Reason::Undecodable | Reason::TooLarge));
-                        self.condemn(id, defect, now);
-                    }
+                    AssemblyError::Defect(defect) if !endpoint.is_probing() => self.condemn(id, defect, now),
                     _ => self.retry_later(id, None, now),
                 }
             }

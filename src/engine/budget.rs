@@ -59,6 +59,7 @@ impl Engine {
     fn is_hungry(&self) -> bool {
         let enough = READ_AHEAD + self.rules.batch_records;
         !self.paused
+            && self.commits.draining.len() < self.partitions.len()
             && self.endpoints.iter().any(|endpoint| {
                 endpoint.untried() < enough + endpoint.probes_wanted(&self.rules) || endpoint.outage.is_on()
             })
@@ -104,8 +105,7 @@ impl Engine {
         if worthwhile && partition.drain_deadline.is_none() && !self.is_full(id) {
             let partition = &mut self.partitions[id];
             partition.paused_at = None;
-            // The seek makes the client fetch at once.
-            self.actions.extend([Action::Resume(id), Action::Seek(id, partition.offsets.next_needed())]);
+            self.actions.extend(partition.resumption(id));
         }
     }
 }

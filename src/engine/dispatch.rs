@@ -43,7 +43,7 @@ impl Engine {
 
     /// Whether more records are about to be read, so that a fuller batch or a newer probe is worth a moment.
     fn more_is_coming(&self) -> bool {
-        self.backlog && self.wants_records()
+        self.turns.idle_since.is_none() && self.wants_records()
     }
 
     fn poll_endpoint(&mut self, index: usize, now: Time) -> Option<Request> {
@@ -92,9 +92,9 @@ impl Engine {
         if !retry {
             return true;
         }
-        let untried_wait =
-            endpoint.untried() > 0 || endpoint.untried_sent_at.is_some_and(|at| now < at + UNTRIED_LINGER);
-        open < endpoint.retry_window.get() && (!untried_wait || open < (self.rules.concurrency / 4).max(1))
+        let (window, untried, sent_at) = (endpoint.retry_window.get(), endpoint.untried(), endpoint.untried_sent_at);
+        let within_quarter = open < (self.rules.concurrency / 4).max(1);
+        open < window && (within_quarter || untried == 0 && sent_at.is_none_or(|at| self.due(at + UNTRIED_LINGER, now)))
     }
 
     fn take_request(&mut self, index: usize, retry: bool, allowed: usize, now: Time) -> Option<Request> {
@@ -224,7 +224,7 @@ impl Engine {
                     }
                     if let (Content::Parts(content), None) = (&message.content, &message.whole) {
                         let source = self.partitions[message.partition].origin.clone();
-                        jobs.push(Assembly { id, source, content: content.clone() });
+                        jobs.push(Assembly { id, source, content: content.clone(), ahead: position > 0 });
                     }
                 }
             }

@@ -82,9 +82,9 @@ impl Endpoint {
         }
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&MessageId) -> bool) {
+    pub fn retain(&mut self, mut keep: impl FnMut(&MessageId) -> bool) {
         for queue in self.sendable.iter_mut().chain(&mut self.unassembled).chain([&mut self.oversize]) {
-            queue.retain(&keep);
+            queue.retain(&mut keep);
         }
     }
 

@@ -137,6 +137,8 @@ pub struct Assembly {
     /// The partition that its records are read from.
     pub source: Arc<Origin>,
     pub content: Arc<Parts>,
+    /// It only hopes to join a batch: if it proves large it is left alone, and needs no answer.
+    pub ahead: bool,
 }
 
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use super::lanes::Lanes;
 use super::ledger::{self, Identity};
 use super::message::State;
 use super::offsets::Offsets;
-use super::{Action, Commit, CommitResult, Engine, Holder, Notice, Partition, PartitionId, Time};
+use super::{Action, Commit, CommitResult, Engine, Holder, Notice, Partition, PartitionId, Time, Turn};
 use crate::payload::Origin;
 
 /// How long after the drain's deadline its commit may still be answered.
@@ -23,7 +23,7 @@ pub(super) struct Commits {
     /// The shortest metadata that the broker has refused.
     too_long: Option<usize>,
     /// Partitions that are being handed over.
-    draining: Vec<PartitionId>,
+    pub draining: Vec<PartitionId>,
 }
 
 impl Engine {
@@ -65,6 +65,7 @@ impl Engine {
             open: 0,
             advancing: 0,
             paused_at: None,
+            turn: Turn::CaughtUp,
             drain_deadline: None,
             committed: start,
             log_start: None,
@@ -151,12 +152,18 @@ impl Engine {
         (partition.held, partition.partials) = (0, 0);
     }
 
+    /// Takes out what has gone or is draining, and frees its room for the partitions that stay.
     fn prune_queues(&mut self) {
+        let mut draining = Vec::new();
         for endpoint in &mut self.endpoints {
             endpoint.retain(|&id| {
-                self.messages.get(id).is_some_and(|message| self.partitions[message.partition].drain_deadline.is_none())
+                let stays =
+                    self.messages.get(id).map(|message| self.partitions[message.partition].drain_deadline.is_none());
+                draining.extend((stays == Some(false)).then_some(id));
+                stays == Some(true)
             });
         }
+        draining.into_iter().for_each(|id| self.shed_bodies(id));
     }
 
     pub(super) fn poll_commit(&mut self, now: Time) -> Option<Action> {
@@ -168,8 +175,11 @@ impl Engine {
             self.commits.next_regular = now + self.rules.commit_interval;
             self.due(self.commits.next_regular, now);
             ids = self.partitions.keys().collect();
-            // A partition's share grows when others drain, and nothing else tells it so.
-            ids.iter().for_each(|&id| self.review_paused(id));
+            for &id in &ids {
+                self.partitions[id].lanes.shrink();
+                // A partition's share grows when others drain, and nothing else tells it so.
+                self.review_paused(id);
+            }
         }
         if ids.is_empty() || self.commits.open.is_some() || !self.due(self.commits.not_before, now) {
             return None;

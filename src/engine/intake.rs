@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::chunks::{Fit, PartialId};
+use super::chunks::{Fit, Partial, PartialId};
 use super::lanes::Lane;
 use super::message::{Message, State};
+use super::offsets::Offsets;
 use super::{
     Action, Arrival, Engine, Fate, GiveUp, Holder, KeyHash, MessageId, Notice, Outcome, PartitionId, Route, Shape,
-    Time, Wanted,
+    Time, Turn, Wanted,
 };
 use crate::payload::{Chunk, Content, Defect, Origin, Part, Parts, Reason};
 
@@ -30,15 +31,23 @@ pub(super) struct Envelope {
 impl Engine {
     /// Takes a record. Gives the offsets that reading jumped over, if any.
     pub fn handle_record(&mut self, id: PartitionId, arrival: Arrival, now: Time) -> Option<Range<i64>> {
-        self.backlog = true;
+        self.turns.idle_since = None;
         let Arrival { offset, timestamp, origin, key, route, wanted, shape } = arrival;
         let partition = self.partitions.get_mut(id).filter(|partition| partition.drain_deadline.is_none())?;
         // When a rebalance pauses it, Kafka's client may hand out its last record once more.
         if partition.last_read.replace((offset, timestamp)) == Some((offset, timestamp)) {
             return None;
         }
-        let gap = self.reach(id, offset)?;
+        let gap = self.reach(id, offset, Offsets::position)?;
         let partition = &mut self.partitions[id];
+        if partition.turn != Turn::Yielded {
+            partition.turn = Turn::Read;
+        }
+        self.turns.bytes += MESSAGE_OVERHEAD
+            + match &shape {
+                Shape::Plain(record) => record.size() as u64,
+                Shape::Single(part, _) | Shape::Chunk(part, _) => part.len,
+            };
         if partition.offsets.read(offset) {
             if let Some(next) = partition.offsets.next_needed().filter(|next| next - offset > SEEK_OVER) {
                 self.actions.push_back(Action::Seek(id, Some(next)));
@@ -58,20 +67,25 @@ impl Engine {
     /// Reading has reached the log's end, which lies past any transaction marker. Gives a gap as `handle_record` does.
     pub fn handle_end(&mut self, id: PartitionId, offset: i64) -> Option<Range<i64>> {
         self.partitions.get(id).filter(|partition| partition.drain_deadline.is_none())?;
-        let gap = self.reach(id, offset)?;
+        let gap = self.reach(id, offset, Offsets::read_to)?;
         self.partitions[id].offsets.advance(offset);
         Some(gap).filter(|gap| !gap.is_empty())
     }
 
     /// Kafka's client has nothing more for now, so a batch need not wait to fill.
-    pub fn handle_idle(&mut self) {
-        self.backlog = false;
+    pub fn handle_idle(&mut self, now: Time) {
+        self.turns.idle_since.get_or_insert(now);
     }
 
-    /// The offsets that lie between the position and `offset`; `None` if reading has jumped back.
-    fn reach(&mut self, id: PartitionId, offset: i64) -> Option<Range<i64>> {
+    /// The offsets that lie between the position and `offset`; `None` if it is below the `least` expected.
+    fn reach(
+        &mut self,
+        id: PartitionId,
+        offset: i64,
+        least: fn(&Offsets<Holder>) -> Option<i64>,
+    ) -> Option<Range<i64>> {
         let offsets = &self.partitions[id].offsets;
-        if offsets.position().is_some_and(|position| offset < position) {
+        if Some(offset) < least(offsets) {
             let from = offsets.commit().map(|commit| commit.min(offset));
             self.rewind(id, from, "the log is shorter than what had been read");
             return None;
@@ -114,9 +128,9 @@ impl Engine {
 
     /// Makes a message of a partial one, whole or not.
     pub(super) fn end_partial(&mut self, partial: PartialId, defect: Option<Defect>, now: Time) {
-        let id = self.chunks.partials[partial].partition;
+        let Partial { partition: id, reported, .. } = self.chunks.partials[partial];
         let Some((envelope, mut content)) = self.chunks.take(partial) else { return };
-        self.partitions[id].partials -= 1;
+        self.partitions[id].partials -= usize::from(!reported);
         content.defect = defect.or(content.defect);
         let offset = content.parts.iter().map(|part| part.offset).max().unwrap_or_default();
         self.admit(id, offset, envelope, Content::Parts(Arc::new(content)), now);
@@ -177,16 +191,22 @@ impl Engine {
         entries + self.budget.stored_charge(size).max(resident)
     }
 
-    /// Follow a round of these with `expire_partials`.
+    /// Follow a round of these with `handle_survey`.
     pub fn handle_log_bounds(&mut self, id: PartitionId, start: Option<i64>, end: i64) {
         if let Some(partition) = self.partitions.get_mut(id) {
             (partition.log_start, partition.log_end) = (start.or(partition.log_start), Some(end));
         }
     }
 
-    /// Gives up partial messages whose missing chunks are not in the log. `fresh` tells which partitions' bounds
-    /// were asked for at `asked_at`. Neither a pause nor a backlog ages a message, since reading must get there.
-    pub fn expire_partials(&mut self, fresh: impl Fn(PartitionId) -> bool, asked_at: Time, now: Time) {
+    /// Ends a round of `handle_log_bounds`. `fresh` tells which partitions' bounds were asked for at `asked_at`.
+    pub fn handle_survey(&mut self, fresh: impl Fn(PartitionId) -> bool, asked_at: Time, now: Time) {
+        self.expire_partials(fresh, asked_at, now);
+        self.take_turns(now);
+    }
+
+    /// Gives up partial messages whose missing chunks are not in the log. Neither a pause nor a backlog ages a message,
+    /// since reading must get to the end that was noted.
+    fn expire_partials(&mut self, fresh: impl Fn(PartitionId) -> bool, asked_at: Time, now: Time) {
         let mut expired = Vec::new();
         for (id, partial) in &mut self.chunks.partials {
             let partition = &self.partitions[partial.partition];
@@ -201,13 +221,14 @@ impl Engine {
         for id in expired {
             let partial = &self.chunks.partials[id];
             let waits = self.rules.give_up == GiveUp::Never && partial.envelope.route.is_some();
-            match self.chunks.defect(partial).filter(|defect| waits && defect.reason == Reason::Incomplete) {
+            match self.chunks.defect(partial).filter(|defect| waits && defect.reason != Reason::Orphan) {
                 // With nowhere to put it, it may as well wait for its last chunks.
                 Some(defect) => {
                     let offset = partial.slots.values().map(|part| part.offset).min().unwrap_or_default();
                     let (origin, error) = (partial.envelope.origin.clone(), defect.to_string().into());
                     self.notify(Notice::Message { fate: Fate::Held, origin, offset, attempts: 0, error });
                     self.chunks.partials[id].reported = true;
+                    self.partitions[self.chunks.partials[id].partition].partials -= 1;
                 }
                 None => self.end_partial(id, None, now),
             }

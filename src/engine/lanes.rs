@@ -31,9 +31,10 @@ impl Lanes {
     /// Forgets a lane whose last message has settled.
     pub fn close(&mut self, lane: Lane) {
         self.last.remove(&lane);
-        // Otherwise every partition would keep the room of its busiest moment.
-        if self.last.capacity() > 256.max(16 * self.last.len()) {
-            self.last.shrink_to(4 * self.last.len());
-        }
+    }
+
+    /// Otherwise every partition would keep the room of its busiest moment.
+    pub fn shrink(&mut self) {
+        self.last.shrink_to(4 * self.last.len());
     }
 }

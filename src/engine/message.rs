@@ -105,7 +105,7 @@ impl Message {
             (None, Content::Plain(record)) => record.size() - record.value_len(),
             (None, Content::Parts(_)) => 0,
         };
-        body_size + body_size / 3 + (4 * head + 2 * self.origin.topic.len() + 192) as u64
+        body_size + body_size / 3 + (6 * head + 2 * self.origin.topic.len() + 192) as u64
     }
 
     pub fn offsets(&self) -> impl Iterator<Item = i64> {
@@ -143,6 +143,8 @@ impl Engine {
         message.ready_at = now;
         if self.partitions[message.partition].drain_deadline.is_none() {
             self.endpoints[message.endpoint].enqueue(id, message);
+        } else {
+            self.unstage(id);
         }
     }
 

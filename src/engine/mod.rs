@@ -17,6 +17,7 @@ mod outage;
 mod rate;
 mod settle;
 mod status;
+mod turns;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -38,6 +39,7 @@ use lanes::Lanes;
 use message::{Message, State};
 use offsets::Offsets;
 use rate::Rate;
+use turns::{Turn, Turns};
 
 /// Time since the engine was made.
 pub type Time = Duration;
@@ -111,6 +113,7 @@ struct Partition {
     last_read: Option<(i64, Option<i64>)>,
     /// Bytes of the buffer that its messages take.
     held: u64,
+    /// Its partial messages whose timeout has not passed.
     partials: usize,
     /// Its messages that a drain waits for.
     open: usize,
@@ -118,12 +121,20 @@ struct Partition {
     advancing: usize,
     /// What it held when it was paused for being full.
     paused_at: Option<u64>,
+    turn: Turn,
     drain_deadline: Option<Time>,
     committed: Option<i64>,
     log_start: Option<i64>,
     log_end: Option<i64>,
     /// Its topic's place in `Counts::settled`.
     tally: usize,
+}
+
+impl Partition {
+    /// The seek makes the client fetch at once.
+    fn resumption(&self, id: PartitionId) -> [Action; 2] {
+        [Action::Resume(id), Action::Seek(id, self.offsets.next_needed())]
+    }
 }
 
 pub struct Engine {
@@ -144,8 +155,7 @@ pub struct Engine {
     wake: Option<Time>,
     in_flight: usize,
     next_endpoint: usize,
-    /// Whether Kafka's client had a record when it was last asked.
-    backlog: bool,
+    turns: Turns,
     paused: bool,
     epochs: u64,
     /// Kept for their room, so that a request allocates nothing here.
@@ -172,7 +182,7 @@ impl Engine {
             wake: None,
             in_flight: 0,
             next_endpoint: 0,
-            backlog: false,
+            turns: Turns::default(),
             paused: false,
             epochs: 0,
             spare_deliveries: Vec::new(),
@@ -193,6 +203,7 @@ impl Engine {
             }
         }
         self.review_blocked(now);
+        self.review_turns(now);
         if let Some(action) = self.actions.pop_front() {
             return Some(action);
         }

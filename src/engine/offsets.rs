@@ -50,6 +50,11 @@ impl<T> Offsets<T> {
         Some(self.inherited.front().filter(|range| range.start <= position).map_or(position, |range| range.end))
     }
 
+    /// The end of what this owner or an earlier one has read.
+    pub fn read_to(&self) -> Option<i64> {
+        self.inherited.back().map(|range| range.end).or(self.position)
+    }
+
     /// Notes that the log holds nothing more before `offset`.
     pub fn advance(&mut self, offset: i64) {
         if self.position.is_none_or(|position| position < offset) {

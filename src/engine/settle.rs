@@ -106,6 +106,10 @@ impl Engine {
         let verdict = Defect::new(Reason::Skipped, "skipped by an operator");
         if let Some(&Holder::Partial(partial)) = self.partitions[partition].offsets.holder(offset) {
             self.end_partial(partial, Some(verdict.clone()), now);
+            // Its route has dropped it.
+            if self.partitions[partition].offsets.holder(offset).is_none() {
+                return Ok(());
+            }
         }
         let Some(&Holder::Message(id)) = self.partitions[partition].offsets.holder(offset) else {
             return Err("no record is pending at that offset");

@@ -94,6 +94,11 @@ impl Engine {
         self.messages.is_empty()
     }
 
+    /// Since when Kafka's client has had no record, if it has none.
+    pub fn idle_since(&self) -> Option<Time> {
+        self.turns.idle_since
+    }
+
     pub fn buffered_bytes(&self) -> u64 {
         self.budget.held
     }

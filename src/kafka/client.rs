@@ -7,7 +7,7 @@ use std::time::UNIX_EPOCH;
 use rdkafka::bindings as rd;
 
 use super::connector::Connector;
-use super::native::{Error, OK, Owned, Queue, c_string, text, with_message};
+use super::native::{Error, OK, Owned, Queue, c_string, open, text, with_message};
 use super::oauth::TokenSource;
 use super::properties::{Conf, Properties};
 use crate::config::Secret;
@@ -123,8 +123,8 @@ impl Client {
     /// What has made this client unusable, if anything has.
     pub(super) fn fatal_error(&self) -> Option<Error> {
         // SAFETY: the handle is valid.
-        let (code, text) = with_message(|buffer, len| unsafe { rd::rd_kafka_fatal_error(self.ptr(), buffer, len) });
-        (code != OK).then(|| self.mask(Error { code, text }))
+        let (code, text) = with_message(|buffer, len| unsafe { open::rd_kafka_fatal_error(self.ptr(), buffer, len) });
+        Error::described(code, || text).err().map(|error| self.mask(error))
     }
 
     /// Connections made from now on log in with the password that the settings' file holds now.

@@ -60,6 +60,11 @@ impl Connector {
         self.generation.load(Relaxed)
     }
 
+    /// Has the producers and readers made again, once the replaced files are known to load.
+    pub fn renew_clients(&self) {
+        self.generation.fetch_add(1, Relaxed);
+    }
+
     /// A file that cannot be read is taken to be in the middle of its replacement.
     pub fn look_for_change(&self) -> Change {
         let checksum = |paths: Vec<&PathBuf>| {
@@ -75,7 +80,7 @@ impl Connector {
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         let [password, certificates] =
             [0, 1].map(|kind| now[kind].is_some_and(|sum| seen[kind].replace(sum) != Some(sum)));
-        self.generation.fetch_add(u64::from(password || certificates), Relaxed);
+
         Change { password, certificates }
     }
 

@@ -162,6 +162,8 @@ impl Consumer {
     /// Reads each partition from its offset, or from the log's start.
     pub fn assign(&self, partitions: &[(Origin, Option<i64>)]) -> Result<(), Error> {
         let list = List::of(partitions.iter().map(|(origin, offset)| (origin, or_start(*offset), "")))?;
+        // Asking waits for librdkafka's main thread, where the stop of an earlier assignment would undo the forwarding.
+        let is_eager = self.is_eager();
         // SAFETY: the list is copied, and each partition's queue is a reference to destroy.
         unsafe {
             for (origin, _) in partitions {
@@ -172,7 +174,7 @@ impl Consumer {
                 );
                 rd::rd_kafka_queue_forward(Owned::made(queue, rd::rd_kafka_queue_destroy)?.ptr(), self.records.ptr());
             }
-            match self.is_eager() {
+            match is_eager {
                 true => Error::check(rd::rd_kafka_assign(self.client.ptr(), list.ptr())),
                 false => Error::check_owned(rd::rd_kafka_incremental_assign(self.client.ptr(), list.ptr())),
             }

@@ -1,6 +1,6 @@
 //! Owners for librdkafka's objects, and its errors.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -10,6 +10,38 @@ pub(super) use rdkafka::types::RDKafkaRespErr as Code;
 use crate::payload::Origin;
 
 pub(super) const OK: Code = Code::RD_KAFKA_RESP_ERR_NO_ERROR;
+
+/// The functions that can give a broker's error code, declared with a number in place of the enum.
+pub(super) mod open {
+    use std::ffi::{c_char, c_int};
+
+    use rdkafka::bindings::*;
+
+    unsafe extern "C" {
+        pub fn rd_kafka_err2str(code: c_int) -> *const c_char;
+        pub fn rd_kafka_error_code(error: *const rd_kafka_error_t) -> c_int;
+        pub fn rd_kafka_event_error(event: *mut rd_kafka_event_t) -> c_int;
+        pub fn rd_kafka_fatal_error(client: *mut rd_kafka_t, text: *mut c_char, len: usize) -> c_int;
+        pub fn rd_kafka_ConfigResource_error(resource: *const rd_kafka_ConfigResource_t) -> c_int;
+        pub fn rd_kafka_commit(
+            client: *mut rd_kafka_t,
+            list: *const rd_kafka_topic_partition_list_t,
+            later: c_int,
+        ) -> c_int;
+        pub fn rd_kafka_committed(
+            client: *mut rd_kafka_t,
+            list: *mut rd_kafka_topic_partition_list_t,
+            timeout: c_int,
+        ) -> c_int;
+        pub fn rd_kafka_metadata(
+            client: *mut rd_kafka_t,
+            all: c_int,
+            only: *mut rd_kafka_topic_t,
+            metadata: *mut *const rd_kafka_metadata,
+            timeout: c_int,
+        ) -> c_int;
+    }
+}
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
@@ -24,20 +56,34 @@ impl Error {
     }
 
     pub(super) fn check(code: Code) -> Result<(), Self> {
-        // SAFETY: every code has a static description.
-        if code == OK { Ok(()) } else { Err(Self { code, text: unsafe { text(rd::rd_kafka_err2str(code)) } }) }
+        Self::check_number(code as c_int)
+    }
+
+    /// For a code from a broker, which the bindings' enum may lack.
+    pub(super) fn check_number(code: c_int) -> Result<(), Self> {
+        // SAFETY: it describes any number.
+        Self::described(code, || unsafe { text(open::rd_kafka_err2str(code)) })
+    }
+
+    pub(super) fn described(code: c_int, text: impl FnOnce() -> String) -> Result<(), Self> {
+        match Code::try_from(code).unwrap_or(Code::RD_KAFKA_RESP_ERR_UNKNOWN) {
+            OK => Ok(()),
+            code => Err(Self { code, text: text() }),
+        }
+    }
+
+    /// # Safety
+    /// `field` is valid.
+    pub(super) unsafe fn check_field(field: *const Code) -> Result<(), Self> {
+        // SAFETY: the enum is a C int.
+        Self::check_number(unsafe { field.cast::<c_int>().read() })
     }
 
     /// # Safety
     /// `error` is null or valid.
     pub(super) unsafe fn check_borrowed(error: *const rd::rd_kafka_error_t) -> Result<(), Self> {
         // SAFETY: both accessors take null.
-        unsafe {
-            match rd::rd_kafka_error_code(error) {
-                OK => Ok(()),
-                code => Err(Self { code, text: text(rd::rd_kafka_error_string(error)) }),
-            }
-        }
+        unsafe { Self::described(open::rd_kafka_error_code(error), || text(rd::rd_kafka_error_string(error))) }
     }
 
     /// # Safety
@@ -151,10 +197,9 @@ impl NativeEvent {
     pub fn check(&self) -> Result<(), Error> {
         // SAFETY: the event is valid.
         unsafe {
-            match rd::rd_kafka_event_error(self.ptr()) {
-                OK => Ok(()),
-                code => Err(Error { code, text: text(rd::rd_kafka_event_error_string(self.ptr())) }),
-            }
+            Error::described(open::rd_kafka_event_error(self.ptr()), || {
+                text(rd::rd_kafka_event_error_string(self.ptr()))
+            })
         }
     }
 }
@@ -174,9 +219,15 @@ impl Position {
     /// `entry` is valid.
     pub(super) unsafe fn of(entry: &rd::rd_kafka_topic_partition_t) -> Self {
         // SAFETY: the entry owns its topic and metadata.
-        let (topic, metadata) = unsafe { (text(entry.topic), slice(entry.metadata.cast::<u8>(), entry.metadata_size)) };
+        let (topic, metadata, checked) = unsafe {
+            (
+                text(entry.topic),
+                slice(entry.metadata.cast::<u8>(), entry.metadata_size),
+                Error::check_field(&raw const entry.err),
+            )
+        };
         let origin = Origin { topic: topic.into(), partition: entry.partition };
-        Self { origin, offset: entry.offset, metadata: metadata.into(), error: Error::check(entry.err).err() }
+        Self { origin, offset: entry.offset, metadata: metadata.into(), error: checked.err() }
     }
 
     /// # Safety

@@ -87,7 +87,7 @@ impl Producer {
         {
             return Ok(link.clone());
         }
-        let defaults = [("linger.ms", "1"), ("message.timeout.ms", "30000"), ("compression.codec", self.compression)];
+        let defaults = [("linger.ms", "1"), ("delivery.timeout.ms", "30000"), ("compression.codec", self.compression)];
         // The broker is the judge of a record's size, and the window bounds the queue.
         let fixed = [
             ("batch.size", &*batch_size.to_string()),
@@ -118,7 +118,8 @@ impl Link {
                 let (tally, size) = *unsafe { Box::from_raw(message._private.cast::<(Arc<Tally>, usize)>()) };
                 let mut result = lock(&tally.result);
                 if result.is_ok() {
-                    *result = Error::check(message.err)
+                    // SAFETY: the message is valid.
+                    *result = unsafe { Error::check_field(&raw const message.err) }
                         .map(|()| Some((message.partition, message.offset)))
                         .map_err(|error| self.client.explain(error));
                 }

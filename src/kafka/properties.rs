@@ -23,7 +23,9 @@ const FIXED: [(&str, &str); 8] = [
     ("delivery.report.only.error", "false"),
 ];
 
-const REFUSED: [(&str, &str); 12] = [
+const REFUSED: [(&str, &str); 14] = [
+    ("message.max.bytes", "each topic's own limit is used"),
+    ("batch.size", "it follows from each topic's limit"),
     ("bootstrap.servers", "use kafka.brokers"),
     ("metadata.broker.list", "use kafka.brokers"),
     ("group.id", "use kafka.group"),
@@ -38,13 +40,15 @@ const REFUSED: [(&str, &str); 12] = [
     ("test.mock.num.brokers", "use the demo command"),
 ];
 
-const DEFAULTS: [(&str, &str); 11] = [
+const DEFAULTS: [(&str, &str); 12] = [
     // A small prefetch, refilled promptly, is as fast as a large one.
     ("queued.max.messages.kbytes", "1024"),
     ("queued.min.messages", "10000"),
     ("fetch.queue.backoff.ms", "2"),
     // This counts compressed bytes, for each broker. A larger batch still arrives.
-    ("fetch.max.bytes", "1048576"),
+    ("fetch.max.bytes", "1310720"),
+    // One busy partition leaves room in each fetch for the others.
+    ("max.partition.fetch.bytes", "524288"),
     // A resumed partition waits this long behind the others' idle fetch.
     ("fetch.wait.max.ms", "250"),
     ("check.crcs", "true"),
@@ -87,6 +91,9 @@ pub(super) fn common(settings: &Settings) -> Properties {
         DEFAULTS.iter().chain(&FIXED).map(|&(name, value)| (name.into(), value.into())).collect();
     properties.extend(derived.into_iter().chain(files).filter_map(|(name, value)| Some((name.into(), value?))));
     properties.extend(kafka.properties.clone());
+    // librdkafka refuses a consumer whose fetch is smaller than this, though it takes a larger batch all the same.
+    let fetch_size = properties.get("fetch.max.bytes").cloned();
+    properties.extend(fetch_size.map(|size| ("message.max.bytes".into(), size)));
     properties
 }
 

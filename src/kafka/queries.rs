@@ -11,7 +11,7 @@ use rdkafka::bindings::rd_kafka_AclOperation_t::*;
 use rdkafka::bindings::rd_kafka_admin_op_t::*;
 
 use super::client::Client;
-use super::native::{Error, List, NativeEvent, Owned, Position, c_string, millis, slice, text, with_message};
+use super::native::{Error, List, NativeEvent, Owned, Position, c_string, millis, open, slice, text, with_message};
 use crate::config::TopicPattern;
 use crate::payload::Origin;
 
@@ -165,7 +165,7 @@ impl Client {
             let mut metadata = null();
             // SAFETY: the metadata is ours to destroy, and owns its topics.
             unsafe {
-                Error::check(rd::rd_kafka_metadata(
+                Error::check_number(open::rd_kafka_metadata(
                     self.ptr(),
                     1,
                     std::ptr::null_mut(),
@@ -184,7 +184,7 @@ impl Client {
         Ok(names)
     }
 
-    /// Every partition of the subscribed topics that exist.
+    /// The subscribed topics that exist.
     pub fn subscribed(&self, patterns: &[TopicPattern]) -> Result<Vec<Topic>, Error> {
         self.topics(&self.topic_names(patterns)?)?
             .into_iter()
@@ -206,7 +206,7 @@ impl Client {
             })?;
             let resources = array(|len| rd::rd_kafka_DescribeConfigs_result_resources(event.ptr(), len));
             let resource = *resources.first().ok_or_else(|| Error::new("the broker left it out of its answer"))?;
-            Error::check(rd::rd_kafka_ConfigResource_error(resource))?;
+            Error::check_number(open::rd_kafka_ConfigResource_error(resource))?;
             let entries = array(|len| rd::rd_kafka_ConfigResource_configs(resource, len));
             let value = |name: &str| {
                 let entry = entries.iter().find(|&&entry| text(rd::rd_kafka_ConfigEntry_name(entry)) == name);
@@ -218,7 +218,7 @@ impl Client {
         }
     }
 
-    /// An offset is negative where no record is as late as `At::Time` asks.
+    /// An offset is -1 where no record is as late as `At::Time` asks.
     fn offsets(&self, origins: &[Origin], at: At) -> Result<Vec<Position>, Error> {
         use rd::rd_kafka_IsolationLevel_t::*;
         let (spec, isolation) = match at {
@@ -255,7 +255,14 @@ impl Client {
 
     /// Fails unless every partition has an answer.
     pub fn all_offsets(&self, origins: &[Origin], at: At) -> Result<HashMap<Origin, i64>, Error> {
-        let offset = |position: Position| position.error.map_or(Ok((position.origin, position.offset)), Err);
+        let offset = |position: Position| match position.error {
+            Some(error) => Err(error),
+            // librdkafka reports no error for the partitions of a leader that did not answer.
+            None if position.offset < -1 => {
+                Err(Error::new(format!("the leader of {} does not answer", position.origin)))
+            }
+            None => Ok((position.origin, position.offset)),
+        };
         self.offsets(origins, at)?.into_iter().map(offset).collect()
     }
 
@@ -264,7 +271,7 @@ impl Client {
         let list = List::of_partitions(origins)?;
         if !origins.is_empty() {
             // SAFETY: the list is only used during the call.
-            Error::check(unsafe { rd::rd_kafka_committed(self.ptr(), list.ptr(), millis(TIMEOUT)) })
+            Error::check_number(unsafe { open::rd_kafka_committed(self.ptr(), list.ptr(), millis(TIMEOUT)) })
                 .map_err(|error| self.explain(error))?;
         }
         let checked = |position: Position| {
@@ -276,7 +283,7 @@ impl Client {
     /// Commits for a group that has no members, and waits for the answer.
     pub fn commit_now<'a>(&self, commits: impl IntoIterator<Item = (&'a Origin, i64, &'a str)>) -> Result<(), Error> {
         // SAFETY: the list is copied.
-        Error::check(unsafe { rd::rd_kafka_commit(self.ptr(), List::of(commits)?.ptr(), 0) })
+        Error::check_number(unsafe { open::rd_kafka_commit(self.ptr(), List::of(commits)?.ptr(), 0) })
     }
 
     /// Known once any other question has been answered; empty if the brokers have none.

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use anyhow::Context as _;
@@ -165,7 +165,7 @@ impl Connection {
     ) -> Result<Reply, ExchangeError> {
         let Self { sender, driver } = self;
         let response = sender.send_request(request);
-        let mut exchange = pin!(async {
+        let mut exchange = pin!(tokio::task::unconstrained(async {
             let response = response.await.map_err(|error| match () {
                 () if error.is_user() => ExchangeError::OwnBody(error),
                 () if error.is_parse() => ExchangeError::BrokenAnswer(error),
@@ -184,10 +184,11 @@ impl Connection {
                 let _closed = sender.ready().await;
             }
             Ok(reply)
-        });
+        }));
         poll_fn(|context| -> Poll<_> {
             drive(driver, context);
-            exchange.as_mut().poll(context)
+            // Only the driver moves the exchange on, so a wake-up of its own would be a wasted turn of the task.
+            exchange.as_mut().poll(&mut Context::from_waker(Waker::noop()))
         })
         .await
     }

@@ -145,9 +145,9 @@ impl Assembler {
         let body = match in_place {
             Some(pieces) => Body::of(pieces),
             None => {
-                let decoder = encoding.decoder(&mut joined, declared.is_some());
-                let body =
-                    decoder.map_err(|error| undecodable(error).into()).and_then(|mut decoded| collect(&mut decoded));
+                let body = encoding
+                    .decode(&mut joined, declared.is_some(), collect)
+                    .unwrap_or_else(|error| Err(undecodable(error).into()));
                 // A decoder reports a failed read of its input as its own error.
                 joined.failure.map_or(body, Err)?
             }

@@ -59,7 +59,7 @@ impl Body {
 
     /// The first `len` bytes of a regular file, read in place.
     pub fn of_file(file: File, len: u64) -> Self {
-        Self::of(vec![Piece::File(Extent { file: Arc::new(SpillFile::foreign(file)), start: 0, len })])
+        Self::of(vec![Piece::File(Extent { file: Arc::new(SpillFile::new(file)), start: 0, len })])
     }
 
     pub fn size(&self) -> u64 {

@@ -162,12 +162,12 @@ impl HeaderMapping {
 
     fn number(&self, record: &Record, name: Option<&str>) -> Result<Option<u64>, Defect> {
         let Some((name, bytes)) = name.and_then(|name| Some((name, record.header(name)?))) else { return Ok(None) };
-        let push = |number: u64, byte: &u8| number << 8 | u64::from(*byte);
+
         let number = match self.numbers {
             Numbers::Ascii => decimal(bytes),
             _ if !matches!(bytes.len(), 1 | 2 | 4 | 8) => None,
-            Numbers::BigEndian => Some(bytes.iter().fold(0, push)),
-            Numbers::LittleEndian => Some(bytes.iter().rev().fold(0, push)),
+            Numbers::BigEndian => Some(big_endian(bytes)),
+            Numbers::LittleEndian => Some(big_endian(bytes).swap_bytes() >> (64 - 8 * bytes.len())),
         };
         number.map(Some).ok_or_else(|| unreadable(name))
     }

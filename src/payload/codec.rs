@@ -1,16 +1,27 @@
 //! The codecs of `content-encoding`. Every decoder streams, and fails on a stream that is cut short.
 
+use std::cell::Cell;
 use std::io::{self, BufRead, Read, Write};
 
 use flate2::{Decompress, FlushDecompress, Status};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::lz77::Lz77;
 use super::record::Record;
 
 pub(super) const CONTENT_ENCODING: &str = "content-encoding";
 pub(super) const UNCOMPRESSED_SIZE: &str = "uncompressed-size";
+
+/// Room for the window of zstd's usual levels; a larger one is not kept.
+const MAX_KEPT_CONTEXT: usize = 3 << 20;
+
+// Setting a decoder up costs more than a small message does.
+thread_local! {
+    static ZLIB: Cell<Option<Decompress>> = const { Cell::new(None) };
+    static ZSTD: Cell<Option<DCtx<'static>>> = const { Cell::new(None) };
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -63,20 +74,36 @@ impl Encoding {
         }
     }
 
-    /// `size_declared` means that the caller checks the length of the output.
-    pub(super) fn decoder<'a>(self, input: impl BufRead + 'a, size_declared: bool) -> io::Result<Box<dyn Read + 'a>> {
+    /// Hands `read` the decoded stream. `size_declared` means that the caller checks its length.
+    pub(super) fn decode<T>(
+        self,
+        mut input: impl BufRead,
+        size_declared: bool,
+        read: impl FnOnce(&mut dyn Read) -> T,
+    ) -> io::Result<T> {
         Ok(match self {
-            Self::None => Box::new(input),
+            Self::None => read(&mut input),
             Self::Zlib | Self::Deflate => {
-                Box::new(Zlib { input, state: Decompress::new(true), last_bytes: 0, size_declared, ended: false })
+                let mut state = ZLIB.take().unwrap_or_else(|| Decompress::new(true));
+                let result = read(&mut Zlib { input, state: &mut state, last_bytes: 0, size_declared, ended: false });
+                state.reset(true);
+                ZLIB.set(Some(state));
+                result
             }
-            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
-            Self::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
-            Self::Lz4 => Box::new(Lz4Frames(lz4_flex::frame::FrameDecoder::new(Endless(input)))),
+            Self::Gzip => read(&mut flate2::bufread::MultiGzDecoder::new(input)),
+            Self::Zstd => {
+                let mut context = ZSTD.take().unwrap_or_default();
+                let result = read(&mut zstd::Decoder::with_context(input, &mut context));
+                let reusable =
+                    context.reset(ResetDirective::SessionOnly).is_ok() && context.sizeof() <= MAX_KEPT_CONTEXT;
+                ZSTD.set(reusable.then_some(context));
+                result
+            }
+            Self::Lz4 => read(&mut Lz4Frames(lz4_flex::frame::FrameDecoder::new(Endless(input)))),
             // Nothing else would show that a block was cut after a literal.
             Self::Lz4Block if !size_declared => return Err(io::Error::other("no uncompressed-size header")),
-            Self::Lz4Block => Box::new(Lz77::lz4(input)),
-            Self::Snappy => Box::new(Lz77::snappy(input)),
+            Self::Lz4Block => read(&mut Lz77::lz4(input)),
+            Self::Snappy => read(&mut Lz77::snappy(input)),
         })
     }
 
@@ -122,15 +149,15 @@ fn cut_short() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "the stream is cut short")
 }
 
-struct Zlib<R> {
+struct Zlib<'a, R> {
     input: R,
-    state: Decompress,
+    state: &'a mut Decompress,
     last_bytes: u32,
     size_declared: bool,
     ended: bool,
 }
 
-impl<R: BufRead> Read for Zlib<R> {
+impl<R: BufRead> Read for Zlib<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let input = self.input.fill_buf()?;

@@ -69,7 +69,7 @@ pub(super) struct SpillFile {
 }
 
 impl SpillFile {
-    pub(super) fn foreign(file: File) -> Self {
+    pub(super) fn new(file: File) -> Self {
         Self { file, leases: Mutex::default() }
     }
 
@@ -232,7 +232,7 @@ impl Store {
     }
 
     fn create(&self) -> io::Result<Arc<SpillFile>> {
-        Ok(Arc::new(SpillFile::foreign(tempfile::tempfile_in(&self.dir)?)))
+        Ok(Arc::new(SpillFile::new(tempfile::tempfile_in(&self.dir)?)))
     }
 
     fn write(&self, file: &SpillFile, data: &[u8], position: u64) -> io::Result<()> {

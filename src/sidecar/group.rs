@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::blocking;
 use super::reading::Start;
 use crate::app::App;
-use crate::config::{Settings, StartFrom};
+use crate::config::Settings;
 use crate::engine::ledger::{self, Identity};
 use crate::kafka::{At, Client, Consumer, Error, Topic};
 use crate::payload::Origin;
@@ -45,8 +45,8 @@ pub(super) async fn ask<T: Send + 'static>(
 }
 
 /// Ends when the group can be joined.
-pub(super) async fn prepare(settings: Arc<Settings>, consumer: Arc<Consumer>, app: Arc<App>) {
-    if settings.kafka.start_from == StartFrom::Latest {
+pub(super) async fn prepare(settings: Arc<Settings>, consumer: Arc<Consumer>, app: Arc<App>, from_latest: bool) {
+    if from_latest {
         ask("cannot commit the start of a new group", &consumer, move |client| commit_latest(&settings, client)).await;
     }
     persist("waiting for the app before joining the group", || app.check_ready()).await;

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use anyhow::Context;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -60,6 +61,7 @@ impl Jobs {
             for message in messages {
                 match jobs.assembler.assemble_small(&message.content) {
                     Some(result) => done.push((message.id, result)),
+                    None if message.ahead => {}
                     None => drop(tokio::spawn(jobs.clone().assemble_large(message))),
                 }
             }
@@ -67,7 +69,7 @@ impl Jobs {
         });
     }
 
-    async fn assemble_large(self: Arc<Self>, Assembly { id, source, content }: Assembly) {
+    async fn assemble_large(self: Arc<Self>, Assembly { id, source, content, .. }: Assembly) {
         let _permit = self.decoders.acquire().await;
         let jobs = self.clone();
         let result =
@@ -94,7 +96,8 @@ impl Jobs {
         let jobs = self.clone();
         let sending = blocking(move || jobs.queue_dead_letter(letter)).await?;
         drop(permit);
-        Ok(sending.acknowledged().await.map(drop)?)
+        let written = sending.acknowledged().await?;
+        written.map(drop).context("its records have left the log; `outrigger skip --discard` settles it")
     }
 
     fn queue_dead_letter(&self, letter: DeadLetter) -> anyhow::Result<Sending> {

@@ -17,7 +17,7 @@ use super::selection::Selection;
 use super::{notices, setup};
 use crate::app::{Answered, App, Replaying, Workers};
 use crate::config::Settings;
-use crate::engine::{Action, Commit, CommitResult, Engine, MessageId, PartitionId, Time};
+use crate::engine::{Action, Commit, CommitResult, Engine, MessageId, Time};
 use crate::kafka::{self, Connector, Consumer, Position, Rebalance};
 use crate::payload::{AssemblyError, Whole};
 use crate::telemetry::{Metrics, repeating, summarise_repeats};
@@ -125,7 +125,7 @@ impl Pipeline {
                     Some(event) => read += self.handle_kafka(event)?,
                     None => {
                         self.records_waiting = false;
-                        self.engine.handle_idle();
+                        self.engine.handle_idle(self.now);
                     }
                 }
             }
@@ -223,11 +223,8 @@ impl Pipeline {
                     Err(_) => CommitResult::Refused,
                 }
             }
-            _ => {
-                let lost: Vec<PartitionId> = self.assignment.ids().collect();
-                self.engine.lose(&lost);
-                CommitResult::Refused
-            }
+            // The revoke that follows says which partitions are lost; it need not be all.
+            _ => CommitResult::Refused,
         };
         self.engine.handle_commit(|_| result, self.now);
     }

@@ -140,8 +140,9 @@ impl Publisher {
         let mut upload = Upload { body, current: Bytes::new(), runtime: tokio::runtime::Handle::current() };
         // A small body is awaited here, which spares its thread the wait.
         if small {
-            let cut = |error: hyper::Error| AssemblyError::from(Defect::new(Reason::Incomplete, error.to_string()));
-            upload.current = (&mut upload.body).collect().await.map_err(cut)?.to_bytes();
+            let collected = async { anyhow::Ok(tokio::time::timeout(SILENCE, (&mut upload.body).collect()).await??) };
+            let cut = |error: anyhow::Error| AssemblyError::from(Defect::new(Reason::Incomplete, error.to_string()));
+            upload.current = collected.await.map_err(cut)?.to_bytes();
         }
         let permit = self.threads[usize::from(small)].acquire().await;
         let (publisher, name) = (self.clone(), topic.to_owned());

@@ -44,7 +44,7 @@ fn bounds(client: &Client, topic: &str, since: i64, until: i64) -> anyhow::Resul
 
 fn starts(client: &Client, selection: &Selection, margin: i64) -> anyhow::Result<Vec<Start>> {
     match selection {
-        Selection::All => Ok(Vec::new()),
+        Selection::All => anyhow::bail!("a replay needs a stretch or dead letters"),
         // A message's first chunks may lie before the stretch, and timestamps need not rise with offsets.
         Selection::Stretch { topic, times } => {
             let bounds = bounds(client, topic, times.start.saturating_sub(margin), times.end.saturating_add(margin))?;
@@ -93,8 +93,11 @@ pub async fn replay(
         if pipeline.now > app_seen + settings.app.timeout.0 {
             break Some("the app cannot be reached");
         }
-        tokio::select! {
-            () = &mut stop => break Some("it was stopped"),
+        if pipeline.engine.is_idle() && pipeline.engine.idle_since().is_some_and(|since| pipeline.now > since + SILENCE)
+        {
+            break Some("Kafka does not answer");
+        }
+        tokio::select! { () = &mut stop => break Some("it was stopped"),
             () = pipeline.wait() => {}
         }
     };

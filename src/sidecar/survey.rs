@@ -61,7 +61,7 @@ impl Survey {
                 fresh.insert(*id);
             }
         }
-        engine.expire_partials(|id| fresh.contains(&id), self.asked_at, now);
+        engine.handle_survey(|id| fresh.contains(&id), self.asked_at, now);
     }
 }
 
@@ -80,7 +80,7 @@ pub(super) fn warn_of_topics(settings: &Settings, client: &Client) -> Result<(),
                 "no right to write to dead_letter.topic; a message that is given up will hold the commit"
             ),
             Err(error) => {
-                tracing::error!(topic, %error, "dead_letter.topic is missing; a message that is given up will hold the commit")
+                tracing::error!(topic, %error, "dead_letter.topic is missing or hidden from this user; a message that is given up will hold the commit")
             }
         }
     }

@@ -70,7 +70,7 @@ impl World {
         };
         let mut candidates: Vec<_> = node.assigned.iter_mut().filter(readable).collect();
         if candidates.is_empty() {
-            node.engine.handle_idle();
+            node.engine.handle_idle(self.now);
             return false;
         }
         let (&partition, assigned) = candidates.swap_remove(self.random.usize(..candidates.len()));

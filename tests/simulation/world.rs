@@ -170,7 +170,7 @@ impl World {
             for (partition, assigned) in &node.assigned {
                 node.engine.handle_log_bounds(assigned.id, None, self.log_ends[*partition]);
             }
-            node.engine.expire_partials(|_| true, self.now, self.now);
+            node.engine.handle_survey(|_| true, self.now, self.now);
             if self.mended && self.plan.rules.give_up == GiveUp::Never {
                 self.skip_broken(index);
             }

@@ -17,7 +17,7 @@ use super::selection::Selection;
 use super::survey::{Survey, warn_of_topics};
 use super::{blocking, group};
 use crate::admin::{Command, Drain, Handle};
-use crate::config::Settings;
+use crate::config::{Settings, StartFrom, TopicPattern};
 use crate::engine::Time;
 use crate::kafka::{self, Connector, Consumer};
 use crate::telemetry::repeating;
@@ -72,6 +72,8 @@ pub struct Member {
     next_survey: Time,
     surveying: bool,
     kafka_available: bool,
+    /// Only until it first joins: after that, a topic with no commits was made again, and is read from its start.
+    starts_from_latest: bool,
 }
 
 impl Member {
@@ -83,6 +85,7 @@ impl Member {
         }
         let ((sender, commands), (drain, drain_watch)) = (mpsc::unbounded_channel(), watch::channel(Drain::None));
         let member = Self {
+            starts_from_latest: settings.kafka.start_from == StartFrom::Latest,
             publisher: Arc::new(Publisher::sharing(&settings, &connector, pipeline.jobs.assembler.clone())),
             settings,
             connector,
@@ -165,7 +168,8 @@ impl Member {
             self.successor.take().map_or_else(|| Consumer::member(&self.connector, self.pipeline.waker()), Ok);
         let consumer = Arc::new(consumer.context("cannot make the Kafka consumer")?);
         self.pipeline.set_consumer(Some(consumer.clone()));
-        let prepared = group::prepare(self.settings.clone(), consumer.clone(), self.pipeline.app.clone());
+        let prepared =
+            group::prepare(self.settings.clone(), consumer.clone(), self.pipeline.app.clone(), self.starts_from_latest);
         self.tasks.spawn(async {
             prepared.await;
             Done::Prepared
@@ -208,10 +212,10 @@ impl Member {
         match done {
             Done::Prepared => {
                 consumer
-                    .subscribe(self.settings.kafka.topics.iter().map(ToString::to_string))
+                    .subscribe(self.settings.kafka.topics.iter().map(TopicPattern::subscription))
                     .context("cannot subscribe to kafka.topics")?;
                 tracing::info!(group = self.settings.kafka.group, "the app is up; joining the group");
-                (self.phase, self.joining_since) = (Phase::Consuming, Some(now));
+                (self.phase, self.joining_since, self.starts_from_latest) = (Phase::Consuming, Some(now), false);
             }
             Done::LookedUp(starts) => self.take_assignment(&consumer, starts)?,
             Done::Surveyed(survey) => {
@@ -232,10 +236,13 @@ impl Member {
         let now = self.pipeline.now;
         self.next_survey = now + SURVEY_INTERVAL;
         let change = self.connector.look_for_change();
-        let Some(consumer) = self.pipeline.consumer.clone() else { return };
+        let consumer = self.pipeline.consumer.clone();
         if change.password {
-            match consumer.client.reload_password(&self.connector) {
-                Ok(()) => tracing::info!("using the replaced password"),
+            match consumer.as_ref().map_or(Ok(()), |consumer| consumer.client.reload_password(&self.connector)) {
+                Ok(()) => {
+                    tracing::info!("using the replaced password");
+                    self.connector.renew_clients();
+                }
                 Err(error) => tracing::error!(%error, "cannot use the replaced password"),
             }
         }
@@ -245,6 +252,7 @@ impl Member {
                 Ok(successor) => {
                     tracing::info!("the certificates were replaced; draining, then joining with the new ones");
                     self.successor = Some(successor);
+                    self.connector.renew_clients();
                 }
                 Err(error) => {
                     tracing::error!(%error, "cannot use the replaced certificates; going on with the old ones")
@@ -257,7 +265,9 @@ impl Member {
                 "still not in the group; `outrigger check --connect` may say why (kafka.protocol: consumer needs Kafka 4)"
             );
         }
-        if !std::mem::replace(&mut self.surveying, true) {
+        if let Some(consumer) = consumer
+            && !std::mem::replace(&mut self.surveying, true)
+        {
             let survey = Survey::of(&self.pipeline.engine, now);
             self.tasks.spawn(blocking(move || Done::Surveyed(survey.make(&consumer.client))));
         }
