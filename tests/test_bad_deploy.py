@@ -42,3 +42,15 @@ def test_an_app_that_rejects_everything_costs_at_most_nine_dead_letters(
     assert len(letters) <= 9
     assert lost(records, app.successes) == sorted(given_up)
     assert out_of_order(app.successes) == []
+
+
+def test_slow_failures_among_quick_successes_are_no_outage(kafka, group, topic, app, sidecar, dead_letter_topic):
+    # All of their answers come in a row, after the last good record's.
+    app.handler = lambda request: Answer(500, delay=1) if request.offset % 20 == 0 else OK
+    kafka.produce(topic, numbered(300))
+    running = sidecar(dead_letter={"topic": dead_letter_topic}, retry={"attempts": 2})
+    kafka.wait_caught_up(group, topic)
+    assert sorted(int(letter.header("dead-letter-offset")) for letter in kafka.read(dead_letter_topic)) == [
+        *range(0, 300, 20)
+    ]
+    assert running.metric("outages_total") == 0

@@ -103,3 +103,17 @@ def test_an_outage_does_not_age_a_message_whose_end_is_in_the_log(kafka, topic, 
 
     assert_bodies(app, [body, *backlog])
     assert dead_letter_reasons(kafka, dead_letter_topic) == []
+
+
+def test_the_late_tail_of_a_held_message_that_is_too_large_is_kept(kafka, group, topic, app, sidecar):
+    body = noise(30_000)
+    head, *tail = chunked(body, 3)
+    kafka.produce(topic, [head])
+    running = sidecar(payload={"max_size": "20KiB", "chunks": {"timeout": "200ms"}})
+    running.wait_log("is held", "too_large")
+    kafka.produce(topic, tail)
+    running.wait_metric("partial_messages", 0)
+    running.stop()
+    running.configure({"payload": {"max_size": "1MiB"}}).start()
+    kafka.wait_caught_up(group, topic)
+    assert [request.body for request in app.successes] == [body]

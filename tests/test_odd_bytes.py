@@ -2,6 +2,8 @@
 
 from urllib.parse import unquote_to_bytes
 
+import pytest
+
 from harness.app import Answer
 from harness.kafka import Record
 
@@ -84,3 +86,14 @@ def test_null_keys_run_in_parallel(kafka, topic, app, sidecar):
     # One at a time would take 100 s, and a limit that stayed at its first value 12 s.
     assert successes[-1].answered_at - app.requests[0].received_at < 4
     assert 50 < app.most_open <= 100
+
+
+@pytest.mark.parametrize("count", [9000, 24_567, 24_568, 24_569])
+def test_more_headers_than_a_request_can_hold_make_a_dead_letter(kafka, topic, app, sidecar, dead_letter_topic, count):
+    # The larger counts fill the HTTP library's map of headers to the brim, where it would panic.
+    crowded = Record(b"crowded", headers=[(f"{number:x}", b"") for number in range(count)])
+    _, plain = kafka.produce(topic, [crowded, Record(b"plain")])
+    sidecar(dead_letter={"topic": dead_letter_topic})
+    (letter,) = kafka.wait_records(dead_letter_topic, 1)
+    assert (letter.value, letter.header("dead-letter-reason")) == (b"crowded", "rejected")
+    app.wait_delivered([plain])

@@ -101,7 +101,7 @@ impl Endpoint {
     /// Untried messages to keep back as probes. Without them, a run of bad records that is split down after all the good
     /// ones have gone would look like an outage that nothing can end.
     pub fn probes_wanted(&self, rules: &Rules) -> usize {
-        2 * (self.suspects / rules.outage_after)
+        2 * self.suspects.div_ceil(rules.outage_after)
     }
 
     pub fn open(&self) -> usize {

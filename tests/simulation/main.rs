@@ -8,6 +8,7 @@ mod checks;
 mod faults;
 mod node;
 mod plan;
+mod rewinds;
 mod world;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -62,7 +62,7 @@ fn millis(random: &mut Rng, choices: &[u64]) -> Duration {
     Duration::from_millis(pick(random, choices))
 }
 
-fn rules(random: &mut Rng) -> Rules {
+pub fn rules(random: &mut Rng) -> Rules {
     let batch_records = pick(random, &[1, 1, 4, 50]);
     Rules {
         ordering: pick(random, &[Ordering::Key, Ordering::Key, Ordering::Partition, Ordering::None]),
