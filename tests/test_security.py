@@ -3,6 +3,8 @@
 import base64
 import json
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from urllib.parse import parse_qs
 
 import pytest
@@ -11,7 +13,7 @@ from harness.app import Answer
 from harness.check import failed_check
 from harness.kafka import Record, numbered
 from harness.secure import BRIEF_LOGIN, PLAIN_USERS, Authority, SecretVolume, token
-from harness.util import holds_for, unique, wait_until
+from harness.util import free_port, holds_for, unique, wait_until
 
 pytest_plugins = ["harness.secure"]
 
@@ -212,6 +214,17 @@ def test_replaced_certificates_are_used_without_a_restart(kafka, topic, dead_let
     traffic.assert_all_settles()
 
 
+def test_replaced_certificates_that_cannot_be_loaded_leave_the_old_ones_in_use(kafka, connect, traffic, user):
+    identity = kafka.authority.issue(user)
+    running = connect("MUTUAL", tls=identity._asdict())
+    traffic.assert_all_settles()
+
+    identity.cert_file.write_text("no certificate")
+    running.wait_log("error", "replaced certificates")
+
+    traffic.assert_all_settles()
+
+
 def test_a_replaced_password_is_used_without_a_restart(kafka, connect, traffic, user, tmp_path):
     kafka.set_password(user, SCRAM[1], "old")
     volume = SecretVolume(tmp_path, {"password": "old\n"})
@@ -314,6 +327,16 @@ def test_reading_the_topic_and_group_and_writing_dead_letters_are_rights_enough(
     connect("SASL", sasl=ALICE).cli("check", "--connect")
 
     traffic.assert_all_settles()
+
+
+def test_publishing_without_the_right_to_write_is_answered_403(kafka, topic, sidecar):
+    kafka.restrict(topic, "alice", "READ")
+    address = f"127.0.0.1:{free_port()}"
+    sidecar(kafka=kafka.settings("SASL", sasl=ALICE), publish={"listen": address}).wait_assigned()
+
+    with closing(HTTPConnection(address, timeout=40)) as connection:
+        connection.request("POST", f"/topics/{topic}", b"{}")
+        assert connection.getresponse().status == 403
 
 
 def test_a_right_that_is_granted_later_needs_no_restart(kafka, topic, connect, traffic):

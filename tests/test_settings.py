@@ -183,19 +183,20 @@ def test_check_masks_secrets_and_shows_the_rest(run):
         "sasl": {"mechanism": "PLAIN", "username": "alice", "password": MARKER},
         "properties": {"ssl.key.password": MARKER, "client.rack": "zone-a"},
     }
+    env = {"OUTRIGGER__APP__HEADERS__AUTHORIZATION": MARKER}
 
-    done = run({"kafka": kafka, "app": {"headers": {"x-api-key": MARKER}}})
+    done = run({"kafka": kafka, "app": {"headers": {"x-api-key": MARKER}}}, env=env)
 
     shown = effective(done)
     assert MARKER not in done.stdout + done.stderr
     assert (shown["kafka"]["sasl"]["username"], shown["kafka"]["properties"]["client.rack"]) == ("alice", "zone-a")
-    assert "x-api-key" in shown["app"]["headers"]
+    assert set(shown["app"]["headers"]) == {"x-api-key", "authorization"}
 
 
-def test_a_password_in_a_url_is_never_shown(run):
-    done = run({"app": {"url": f"http://user:{MARKER}@127.0.0.1:{free_port()}/"}}, expect=None)
+def test_a_password_in_a_url_is_refused_and_not_shown(run):
+    done = run({"app": {"url": f"http://user:{MARKER}@127.0.0.1:{free_port()}/"}}, expect=2)
 
-    assert done.returncode in (0, 2)
+    assert "app.url" in done.stderr
     assert MARKER not in done.stdout + done.stderr
 
 

@@ -83,3 +83,21 @@ def test_an_unusable_spill_folder_holds_the_commit_until_it_is_mended(
     assert_bodies(app, [split, expanding, b"small"])
     assert {request.attempt for request in app.requests} == {1}
     assert kafka.read(dead_letter_topic) == []
+
+
+def test_a_spill_too_small_for_a_message_holds_the_commit_until_it_is_raised(
+    kafka, topic, group, dead_letter_topic, app, sidecar
+):
+    body = bytes(16 * MIB)
+    _, small = kafka.produce(topic, [encoded(body, "zstd"), Record(b"small")])
+    running = sidecar(buffer={"spill_size": "2MiB"}, dead_letter={"topic": dead_letter_topic}, retry={"attempts": 1})
+
+    running.wait_log("buffer.spill_size")
+    app.wait_delivered([small])
+    running.stop()
+    assert kafka.committed(group, topic) == {0: 0}
+    running.configure({"buffer": {"spill_size": "32MiB"}}).start()
+    kafka.wait_caught_up(group, topic)
+
+    assert_bodies(app, [body, b"small"])
+    assert kafka.read(dead_letter_topic) == []
