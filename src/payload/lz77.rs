@@ -6,6 +6,8 @@ use std::io::{self, BufRead, Read};
 
 /// How much output is made at a time.
 const STEP: usize = 64 << 10;
+/// Most copies are shorter, and copying this much and cutting back is far quicker than copying the exact length.
+const SHORT: usize = 32;
 
 #[derive(Clone, Copy)]
 enum Next {
@@ -60,16 +62,19 @@ impl<R: BufRead> Lz77<R> {
         }
     }
 
+    #[inline(always)]
     fn byte(&mut self) -> io::Result<u8> {
         let byte = *self.input.fill_buf()?.first().ok_or(io::ErrorKind::UnexpectedEof)?;
         self.input.consume(1);
         Ok(byte)
     }
 
+    #[inline(always)]
     fn little_endian(&mut self, bytes: u8) -> io::Result<u64> {
         (0..bytes).try_fold(0, |number, place| Ok(number | u64::from(self.byte()?) << (8 * place)))
     }
 
+    #[inline(always)]
     fn lz4_length(&mut self, nibble: u8) -> io::Result<u64> {
         let mut length = u64::from(nibble);
         let mut more = nibble == 15;
@@ -93,6 +98,7 @@ impl<R: BufRead> Lz77<R> {
         Err(corrupt("bad length"))
     }
 
+    #[inline(always)]
     fn snappy_element(&mut self) -> io::Result<()> {
         let tag = self.byte()?;
         let short = u64::from(tag >> 2);
@@ -107,6 +113,7 @@ impl<R: BufRead> Lz77<R> {
         Ok(())
     }
 
+    #[inline(always)]
     fn instruction(&mut self) -> io::Result<()> {
         match self.next {
             Next::Lz4Token => {
@@ -145,7 +152,12 @@ impl<R: BufRead> Lz77<R> {
                 if len == 0 {
                     return Err(io::ErrorKind::UnexpectedEof.into());
                 }
-                self.output.extend_from_slice(&input[..len]);
+                let end = self.output.len() + len;
+                match input.first_chunk::<SHORT>() {
+                    Some(short) if len <= SHORT => self.output.extend_from_slice(short),
+                    _ => self.output.extend_from_slice(&input[..len]),
+                }
+                self.output.truncate(end);
                 self.input.consume(len);
                 self.literals -= len as u64;
             } else if self.copy > 0 {
@@ -155,6 +167,7 @@ impl<R: BufRead> Lz77<R> {
         Ok(())
     }
 
+    #[inline(always)]
     fn repeat(&mut self) -> io::Result<()> {
         if self.distance == 0 || self.distance > self.output.len().min(self.window) {
             return Err(corrupt("a copy reaches before the start or the window"));
@@ -162,6 +175,11 @@ impl<R: BufRead> Lz77<R> {
         let start = self.output.len() - self.distance;
         let mut left = self.copy.min(STEP as u64) as usize;
         self.copy -= left as u64;
+        if left <= SHORT && self.distance >= SHORT {
+            self.output.extend_from_within(start..start + SHORT);
+            self.output.truncate(start + self.distance + left);
+            return Ok(());
+        }
         // An overlapping copy repeats its pattern, so each round can take twice as much.
         while left > 0 {
             let len = left.min(self.output.len() - start);
