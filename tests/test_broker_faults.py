@@ -6,13 +6,14 @@ import time
 import pytest
 
 from harness.app import HANG, OK
+from harness.chaos import QUICK_FAILOVER
 from harness.kafka import Cluster, numbered
 from harness.util import holds_for, wait_until
 
 
 @pytest.fixture
 def kafka(request):
-    with Cluster(properties=getattr(request, "param", {})) as cluster:
+    with Cluster(properties=QUICK_FAILOVER | getattr(request, "param", {})) as cluster:
         yield cluster
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness.app import OK, Answer
-from harness.chaos import Chaos
+from harness.chaos import QUICK_FAILOVER, Chaos
 from harness.group import wait_shared
 from harness.kafka import Cluster
 from harness.load import CountingApp, Faults, Load, Tally
@@ -22,8 +22,7 @@ KEYS = 1000
 
 @pytest.fixture(scope="module")
 def kafka():
-    quick_failover = {"broker.heartbeat.interval.ms": 500, "broker.session.timeout.ms": 4000}
-    with Cluster(nodes=3, properties=quick_failover) as cluster:
+    with Cluster(nodes=3, properties=QUICK_FAILOVER) as cluster:
         yield cluster
 
 

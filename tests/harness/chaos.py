@@ -15,6 +15,8 @@ from harness.load import CountingApp
 from harness.sidecar import Sidecar
 from harness.util import wait_until
 
+# A killed broker keeps its leaderships, and cannot come back, until its session ends.
+QUICK_FAILOVER = {"broker.heartbeat.interval.ms": 500, "broker.session.timeout.ms": 4000}
 _PATIENCE = 120
 
 
