@@ -10,8 +10,8 @@ from driver.results import Results
 
 # A peer that is further from the bound is no rival, however little CPU it spends.
 RIVAL_PERCENT = 75
-# The bound of docs/promises.md: the process, prefetch and the three buffers, and 20 KiB for each connection.
-MEMORY_BOUNDS_MIB = {"partitions-x10": 53, "keys-x10": 53, "concurrency-x10": 64, "past-stuck": 53}
+# The bound of docs/promises.md: the process, prefetch and the three buffers, and 40 KiB for each connection.
+MEMORY_BOUNDS_MIB = {"partitions-x10": 63, "keys-x10": 61, "concurrency-x10": 83, "past-stuck": 61}
 
 
 @dataclass(frozen=True)

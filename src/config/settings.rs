@@ -206,7 +206,7 @@ sections! {
     }
 
     Payload {
-        /// The codec of records that have no content-encoding header.
+        /// The codec of records whose content-encoding header names none.
         encoding: Encoding = Encoding::None,
         /// The limit on one message, joined or decompressed.
         max_size: Size = Size(1 << 30),

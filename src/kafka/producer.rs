@@ -29,6 +29,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn batch_size(limits: TopicLimits) -> u64 {
+    1 << limits.max_record_size.clamp(1, MAX_BATCH).ilog2()
+}
+
 pub struct Producer {
     connector: Arc<Connector>,
     compression: &'static str,
@@ -53,21 +57,32 @@ impl Producer {
 
     /// Begins to send records to a topic. Blocks.
     pub fn to(&self, topic: &str) -> Result<Sending, Error> {
-        let (partitions, limits) = self.describe(topic)?;
-        let link = self.link(1 << limits.max_record_size.clamp(1, MAX_BATCH).ilog2())?;
-        let (done, receipt) = oneshot::channel();
-        let tally = Arc::new(Tally { result: Mutex::new(Ok(None)), done: Some(done) });
-        Ok(Sending { link, topic: c_string(topic)?, partitions, limits, tally, receipt })
+        let (partitions, limits) = self.known(topic).map_or_else(|| self.describe(topic), Ok)?;
+        Sending::new(self.link(batch_size(limits))?, topic, partitions, limits, true)
+    }
+
+    /// For a small message, on a thread that must not block. `None` unless the topic is known and the window has room.
+    pub fn at_once_to(&self, topic: &str) -> Option<Sending> {
+        let (partitions, limits) = self.known(topic)?;
+        let link = self.usable(self.links.try_lock().ok()?.get(&batch_size(limits)))?;
+        let has_room = *lock(&link.unacknowledged) < WINDOW;
+        Sending::new(has_room.then_some(link)?, topic, partitions, limits, false).ok()
+    }
+
+    fn known(&self, topic: &str) -> Option<(i32, TopicLimits)> {
+        let (described_at, partitions, limits) = *lock(&self.described).get(topic)?;
+        (described_at.elapsed() < DESCRIPTION_LIFETIME).then_some((partitions, limits))
+    }
+
+    fn usable(&self, link: Option<&Arc<Link>>) -> Option<Arc<Link>> {
+        link.filter(|link| link.generation == self.connector.generation() && link.client.fatal_error().is_none())
+            .cloned()
     }
 
     fn describe(&self, topic: &str) -> Result<(i32, TopicLimits), Error> {
-        let known = lock(&self.described).get(topic).copied();
-        if let Some((_, partitions, limits)) = known.filter(|known| known.0.elapsed() < DESCRIPTION_LIFETIME) {
-            return Ok((partitions, limits));
-        }
         let client = &self.link(MAX_BATCH)?.client;
         let partitions = client.topic(topic)?.partitions;
-        if known.is_some_and(|known| known.1 != partitions) {
+        if lock(&self.described).get(topic).is_some_and(|known| known.1 != partitions) {
             // librdkafka refuses a partition that it has not heard of yet.
             lock(&self.links).clear();
         }
@@ -82,10 +97,8 @@ impl Producer {
     fn link(&self, batch_size: u64) -> Result<Arc<Link>, Error> {
         let generation = self.connector.generation();
         let mut links = lock(&self.links);
-        if let Some(link) =
-            links.get(&batch_size).filter(|link| link.generation == generation && link.client.fatal_error().is_none())
-        {
-            return Ok(link.clone());
+        if let Some(link) = self.usable(links.get(&batch_size)) {
+            return Ok(link);
         }
         let defaults = [("linger.ms", "1"), ("delivery.timeout.ms", "30000"), ("compression.codec", self.compression)];
         // The broker is the judge of a record's size, and the window bounds the queue.
@@ -160,11 +173,18 @@ pub struct Sending {
     topic: CString,
     partitions: i32,
     pub limits: TopicLimits,
+    may_wait: bool,
     tally: Arc<Tally>,
     receipt: oneshot::Receiver<Acknowledged>,
 }
 
 impl Sending {
+    fn new(link: Arc<Link>, topic: &str, partitions: i32, limits: TopicLimits, may_wait: bool) -> Result<Self, Error> {
+        let (done, receipt) = oneshot::channel();
+        let tally = Arc::new(Tally { result: Mutex::new(Ok(None)), done: Some(done) });
+        Ok(Self { link, topic: c_string(topic)?, partitions, limits, may_wait, tally, receipt })
+    }
+
     /// The partition that the Java client would choose for this key.
     pub fn partition_of(&self, key: &[u8]) -> i32 {
         // SAFETY: this partitioner only hashes the key.
@@ -184,7 +204,7 @@ impl Sending {
     pub fn send(&self, partition: i32, record: &Record, timestamp: i64) -> Result<(), Error> {
         lock(&self.tally.result).clone()?;
         let (link, size) = (&self.link, record.size() + RECORD_OVERHEAD);
-        let is_full = |queued: &mut usize| *queued > 0 && *queued + size > WINDOW;
+        let is_full = |queued: &mut usize| self.may_wait && *queued > 0 && *queued + size > WINDOW;
         *link.acknowledged.wait_while(lock(&link.unacknowledged), is_full).unwrap_or_else(PoisonError::into_inner) +=
             size;
         let opaque = Box::into_raw(Box::new((self.tally.clone(), size)));

@@ -42,9 +42,9 @@ const REFUSED: [(&str, &str); 14] = [
 
 const DEFAULTS: [(&str, &str); 12] = [
     // A small prefetch, refilled promptly, is as fast as a large one.
-    ("queued.max.messages.kbytes", "1024"),
+    ("queued.max.messages.kbytes", "3072"),
     ("queued.min.messages", "10000"),
-    ("fetch.queue.backoff.ms", "2"),
+    ("fetch.queue.backoff.ms", "5"),
     // This counts compressed bytes, for each broker. A larger batch still arrives.
     ("fetch.max.bytes", "1310720"),
     // One busy partition leaves room in each fetch for the others.

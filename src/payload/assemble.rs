@@ -16,6 +16,9 @@ use super::{Defect, Reason};
 /// How long a body waits for room in the spill before it is put off.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// Larger input would most likely outgrow a block, and its first block would be decoded twice.
+const SMALL_INPUT: u64 = BLOCK as u64 / 4;
+
 /// A message as it came from Kafka.
 #[derive(Clone, Debug)]
 pub enum Content {
@@ -84,8 +87,10 @@ impl Assembler {
 
     /// Assembles a message of at most one block without waiting for anything; `None` for any other.
     pub fn assemble_small(&self, content: &Arc<Parts>) -> Option<Result<Whole, AssemblyError>> {
-        let small = content.parts.iter().all(Part::in_memory)
-            && content.parts.iter().map(|part| part.len).sum::<u64>() <= BLOCK as u64;
+        let declared = || decimal::<u64>(content.parts[0].in_memory()?.header(UNCOMPRESSED_SIZE)?);
+        let small = content.parts.iter().all(|part| part.in_memory().is_some())
+            && content.parts.iter().map(|part| part.len).sum::<u64>() <= SMALL_INPUT
+            && declared() < Some(BLOCK as u64);
         let collect = |decoded: &mut dyn Read| {
             with_block(|block| {
                 let block = fill(decoded, block).map_err(undecodable)?;

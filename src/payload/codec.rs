@@ -14,8 +14,8 @@ use super::record::Record;
 pub(super) const CONTENT_ENCODING: &str = "content-encoding";
 pub(super) const UNCOMPRESSED_SIZE: &str = "uncompressed-size";
 
-/// Room for the window of zstd's usual levels; a larger one is not kept.
-const MAX_KEPT_CONTEXT: usize = 3 << 20;
+/// A context that has grown a large window is not kept, since every thread would hold one.
+const MAX_KEPT_CONTEXT: usize = 512 << 10;
 
 // Setting a decoder up costs more than a small message does.
 thread_local! {

@@ -125,8 +125,8 @@ impl Part {
         self.place = place;
     }
 
-    pub(super) fn in_memory(&self) -> bool {
-        matches!(self.place, Place::Memory)
+    pub(super) fn in_memory(&self) -> Option<&Record> {
+        matches!(self.place, Place::Memory).then_some(&self.record)
     }
 
     /// The whole record, or `None` if it was left to Kafka and Kafka no longer has it.

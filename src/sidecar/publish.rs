@@ -22,6 +22,8 @@ use crate::telemetry::repeating;
 
 /// Requests of each size, small and streamed, that are compressed and split at once.
 const THREADS: usize = 4;
+/// Up to this size, handing a message to a thread costs more than sending it.
+const AT_ONCE: usize = 16 << 10;
 /// A client that sends nothing for this long gives up its thread.
 const SILENCE: Duration = Duration::from_secs(30);
 
@@ -144,15 +146,20 @@ impl Publisher {
             let cut = |error: anyhow::Error| AssemblyError::from(Defect::new(Reason::Incomplete, error.to_string()));
             upload.current = collected.await.map_err(cut)?.to_bytes();
         }
-        let permit = self.threads[usize::from(small)].acquire().await;
-        let (publisher, name) = (self.clone(), topic.to_owned());
-        let queued = blocking(move || {
-            let sending = publisher.to(&name)?;
-            let body = if small { Body::Memory(upload.current) } else { publisher.collect(&mut upload)? };
-            publisher.send(&sending, head, body, drop).map(|records| (sending, records))
-        });
-        let (sending, records) = queued.await?;
-        drop(permit);
+        let at_once = (small && upload.current.len() <= AT_ONCE).then(|| self.producer.at_once_to(topic)).flatten();
+        let (records, sending) = match at_once {
+            Some(sending) => (self.send(&sending, head, Body::Memory(upload.current), drop)?, sending),
+            None => {
+                let _permit = self.threads[usize::from(small)].acquire().await;
+                let (publisher, name) = (self.clone(), topic.to_owned());
+                let queued = blocking(move || {
+                    let sending = publisher.to(&name)?;
+                    let body = if small { Body::Memory(upload.current) } else { publisher.collect(&mut upload)? };
+                    publisher.send(&sending, head, body, drop).map(|records| (records, sending))
+                });
+                queued.await?
+            }
+        };
         let (partition, offset) = sending.acknowledged().await?.unzip();
         self.published.fetch_add(1, Relaxed);
         Ok(json(&serde_json::json!({"topic": topic, "partition": partition, "offset": offset, "chunks": records})))
