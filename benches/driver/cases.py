@@ -51,8 +51,12 @@ PAYLOAD = [
     ),
     Workload("chunks-memory", "256 KiB in 4 chunks", Whole(Topic(2048, 256 * KIB, chunk=64 * KIB))),
     Workload("chunks-spilled", "32 MiB in chunks of 900 KiB", Whole(Topic(16, 32 * MIB, chunk=CHUNK))),
-    Workload("one-thread", "zlib-1m on all cores, `threads: 1`", on_all_cores(_encoded("zlib", MIB), 1)),
-    Workload("two-threads", "zlib-1m on all cores, `threads: 2`", on_all_cores(_encoded("zlib", MIB), 2)),
+    Workload(
+        "one-thread", "zlib, 64 KiB decoded, on all cores, `threads: 1`", on_all_cores(_encoded("zlib", 64 * KIB), 1)
+    ),
+    Workload(
+        "two-threads", "zlib, 64 KiB decoded, on all cores, `threads: 2`", on_all_cores(_encoded("zlib", 64 * KIB), 2)
+    ),
 ]
 COMMANDS = [
     Workload("dead-letters", "the app rejects 1 in 4", commands.dead_letters),

@@ -26,6 +26,7 @@ pub(super) struct Jobs {
     producer: Producer,
     dead_letter_topic: String,
     group: String,
+    threads: usize,
     /// Each large message being decoded holds a codec's window and a record or two.
     decoders: Semaphore,
     dead_letter_threads: Semaphore,
@@ -47,14 +48,29 @@ impl Jobs {
             producer: Producer::new(connector.clone(), "lz4"),
             dead_letter_topic: settings.dead_letter.topic.clone().unwrap_or_default(),
             group: settings.kafka.group.clone(),
+            threads: settings.workers.threads,
             decoders: Semaphore::new(settings.workers.threads + 1),
             dead_letter_threads: Semaphore::new(DEAD_LETTER_THREADS),
             events,
         }
     }
 
-    /// Small messages are done together on the worker pool, and each large one on a thread of its own.
-    pub fn assemble(self: &Arc<Self>, messages: Vec<Assembly>) {
+    /// Gives each of the pool's threads a share. What is assembled ahead stays with the message that it follows.
+    pub fn assemble(self: &Arc<Self>, mut messages: Vec<Assembly>) {
+        let share = messages.len().div_ceil(self.threads);
+        while let Some(start) = messages
+            .len()
+            .checked_sub(share)
+            .and_then(|latest| messages[..=latest].iter().rposition(|message| !message.ahead))
+            .filter(|&start| start > 0)
+        {
+            self.assemble_together(messages.split_off(start));
+        }
+        self.assemble_together(messages);
+    }
+
+    /// Small messages are done in one task, and each large one on a thread of its own.
+    fn assemble_together(self: &Arc<Self>, messages: Vec<Assembly>) {
         let jobs = self.clone();
         tokio::spawn(async move {
             let mut done = Vec::with_capacity(messages.len());

@@ -108,7 +108,8 @@ impl Pipeline {
     /// Does all that can be done now. `wait` follows.
     pub fn turn(&mut self) -> anyhow::Result<()> {
         self.now = self.started.elapsed();
-        if self.now >= self.next_tick {
+        // A turn that comes a little early serves as the tick, which spares an idle sidecar a wake-up.
+        if self.now + TICK / 2 >= self.next_tick {
             self.next_tick = self.now + TICK;
             self.control_waiting = true;
             summarise_repeats();

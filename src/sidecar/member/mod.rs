@@ -234,7 +234,12 @@ impl Member {
 
     fn look_around(&mut self) {
         let now = self.pipeline.now;
-        self.next_survey = now + SURVEY_INTERVAL;
+        // While no record comes, the fetch itself shows that the logs' ends have not moved.
+        let engine = &self.pipeline.engine;
+        let quiet = engine.idle_since().is_some_and(|since| now > since + SURVEY_INTERVAL)
+            && engine.is_idle()
+            && engine.partial_messages() == 0;
+        self.next_survey = now + SURVEY_INTERVAL * if quiet && !engine.is_paused() { 2 } else { 1 };
         let change = self.connector.look_for_change();
         let consumer = self.pipeline.consumer.clone();
         if change.password {
