@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use outrigger::engine::{
-    Action, Arrival, Commit, DeadLetter, Engine, Fate, KeyHash, Notice, PartitionId, Request, Route, Shape, Wanted,
+    Action, Arrival, Commit, DeadLetter, Engine, Fate, KeyHash, Notice, Ordering, PartitionId, Request, Route, Shape,
+    Wanted,
 };
 use outrigger::payload::{Content, Origin, Part, Reason};
 
@@ -174,12 +175,12 @@ impl World {
         self.checks.settled.extend(reply.taken.iter().map(|&position| numbers[position]));
         // Behind a record that it named, the app may take records of other keys that the lane must send again.
         let counts = |&position: &usize| {
-            let mut lane =
-                std::iter::successors(plan.messages[numbers[position]].after, |&number| plan.messages[number].after);
-            let failed_here = |number| {
-                numbers[..position].iter().position(|&own| own == number).is_some_and(|own| !reply.taken.contains(&own))
+            let failed_before = |earlier: usize| {
+                messages[earlier].partition == messages[position].partition && !reply.taken.contains(&earlier)
             };
-            reply.taken.len() == numbers.len() || !lane.by_ref().take(plan.messages.len().min(200)).any(failed_here)
+            plan.rules.ordering != Ordering::Partition
+                || reply.taken.len() == numbers.len()
+                || !(0..position).any(failed_before)
         };
         let done = reply
             .taken
