@@ -31,7 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub(super) struct Arguments {
     /// Deliver to your app, in place of the built-in one
     #[arg(long, value_name = "URL")]
-    app_url: Option<Url>,
+    pub app_url: Option<Url>,
 }
 
 struct Message {

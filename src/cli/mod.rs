@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::admin::{Order, send_order};
-use crate::config::{self, Needs, Problems, Settings};
+use crate::config::{self, LogLevel, Needs, Problems, Settings};
 use crate::{kafka, telemetry};
 
 /// A Kafka consumer sidecar: whole messages to your app over HTTP, in order, with nothing lost.
@@ -115,11 +115,13 @@ fn execute(Arguments { config, command }: Arguments) -> anyhow::Result<()> {
     if !problems.0.is_empty() {
         return Err(problems.into());
     }
-    let is_chatty = matches!(command, Command::Run) || settings.log.level != config::LogLevel::Info;
-    telemetry::init_log(&config::Log {
-        level: if is_chatty { settings.log.level } else { config::LogLevel::Warn },
-        ..settings.log
-    });
+    let level = match (settings.log.level, &command) {
+        // The built-in app fails on purpose, and the summary says so.
+        (LogLevel::Info, Command::Demo(arguments)) if arguments.app_url.is_none() => LogLevel::Error,
+        (LogLevel::Info, command) if !matches!(command, Command::Run) => LogLevel::Warn,
+        (level, _) => level,
+    };
+    telemetry::init_log(&config::Log { level, ..settings.log });
     // Each request in flight takes a file descriptor.
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     let _as_it_was = rustix::process::setrlimit(

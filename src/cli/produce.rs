@@ -70,14 +70,13 @@ pub(super) async fn run(mut settings: Settings, mut arguments: Arguments) -> any
     let acknowledged = run.sending.acknowledged().await;
     run.bar.finish_and_clear();
     acknowledged.context("Kafka did not take every record")?;
-    queued.with_context(|| format!("stopped after {} messages", run.messages))?;
-    say(format_args!(
-        "sent {} messages ({}) in {} records to {}",
-        run.messages,
-        HumanBytes(run.bytes),
-        run.records,
-        arguments.topic
-    ))
+    queued.with_context(|| format!("stopped after {}", counted(run.messages, "message")))?;
+    let (messages, records) = (counted(run.messages, "message"), counted(run.records, "record"));
+    say(format_args!("sent {messages} ({}) in {records} to {}", HumanBytes(run.bytes), arguments.topic))
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// The size of a regular file; `None` for what can only be read as a stream.
