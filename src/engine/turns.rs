@@ -1,4 +1,4 @@
-//! Turns at the fetch. Whenever its prefetch has been full, librdkafka asks for partitions in the same order, so those
+//! Turns at the fetch. Whenever its prefetch has been full, Kafka's client asks for partitions in one order, so those
 //! at the front would take every fetch for as long as they have a backlog. When others have waited through a whole
 //! turn, the ones that were read are paused until the rest have had theirs.
 
