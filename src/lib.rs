@@ -16,3 +16,10 @@ pub mod net;
 pub mod payload;
 pub mod sidecar;
 pub mod telemetry;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// No lock here guards state that a panic could leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

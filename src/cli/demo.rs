@@ -1,7 +1,7 @@
 //! `outrigger demo`: the real pipeline between an embedded broker and a built-in app that sometimes fails.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -15,6 +15,7 @@ use super::say;
 use crate::admin::{Command, Handle};
 use crate::config::{Listen, Settings, Span, TopicPattern, Url};
 use crate::kafka::EmbeddedBroker;
+use crate::lock;
 use crate::net::{Listener, Response, text};
 use crate::payload::{Body, Record};
 use crate::sidecar::{Member, Publisher};
@@ -68,7 +69,7 @@ async fn built_in_app(request: Request<Incoming>, seen: Arc<Mutex<Seen>>) -> Res
     let key = request.headers().get("kafka-key").and_then(|key| key.to_str().ok()).unwrap_or_default().to_owned();
     let Ok(body) = request.into_body().collect().await else { return text(StatusCode::BAD_REQUEST, "cut short") };
     tokio::time::sleep(Duration::from_millis(fastrand::u64(5..40))).await;
-    let mut seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut seen = lock(&seen);
     seen.requests += 1;
     if seen.requests.is_multiple_of(25) {
         seen.failed += 1;
@@ -106,7 +107,7 @@ pub(super) async fn run(own: Settings, arguments: Arguments) -> anyhow::Result<(
     };
     say(format_args!("delivered {} messages; {records} records committed, lag 0", last.counts.delivered))?;
     ensure!(last.counts.delivered == MESSAGES as u64, "{MESSAGES} messages were sent");
-    seen.map_or(Ok(()), |seen| verify(&messages, &seen.lock().unwrap_or_else(PoisonError::into_inner)))
+    seen.map_or(Ok(()), |seen| verify(&messages, &lock(&seen)))
 }
 
 async fn produce(settings: &Settings, messages: &[Message]) -> anyhow::Result<u64> {

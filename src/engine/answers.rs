@@ -51,7 +51,6 @@ impl Engine {
     }
 
     fn release(&mut self, request: &Request) {
-        self.in_flight -= 1;
         let endpoint = &mut self.endpoints[request.endpoint];
         endpoint.in_flight[usize::from(request.retry)] -= 1;
         if request.size <= self.rules.max_in_flight_size {

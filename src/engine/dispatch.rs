@@ -76,7 +76,7 @@ impl Engine {
         let (ceiling, count) = (self.rules.concurrency, self.endpoints.len());
         let kept = if count == 1 || ceiling < count { 0 } else { (ceiling / (2 * count)).max(1) };
         let others = self.endpoints.iter().enumerate().filter(|(other, _)| *other != index);
-        self.in_flight + others.map(|(_, other)| kept.saturating_sub(other.open())).sum::<usize>() < ceiling
+        self.endpoints[index].open() + others.map(|(_, other)| other.open().max(kept)).sum::<usize>() < ceiling
     }
 
     fn has_room(&mut self, index: usize, retry: bool, now: Time) -> bool {
@@ -176,7 +176,6 @@ impl Engine {
             deliveries.push(Delivery { origin, message: whole, attempt, rule: message.rule, id, key: message.key });
         }
         self.rate.spend(deliveries.len());
-        self.in_flight += 1;
         let endpoint = &mut self.endpoints[index];
         endpoint.sendable[usize::from(retry)].drain(..plan.from_queue);
         endpoint.in_flight[usize::from(retry)] += 1;

@@ -22,9 +22,7 @@ impl Stage {
     pub fn of(message: &Message) -> Self {
         match &message.content {
             _ if message.tried() => Self::Retry,
-            Content::Parts(content) if content.parts.iter().map(|part| part.len).sum::<u64>() > BLOCK as u64 => {
-                Self::Large
-            }
+            Content::Parts(content) if content.size() > BLOCK as u64 => Self::Large,
             _ => Self::Small,
         }
     }

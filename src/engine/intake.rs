@@ -186,9 +186,8 @@ impl Engine {
 
     fn charge(&self, content: &Parts) -> u64 {
         let entries = (content.parts.len() * size_of::<Part>()) as u64;
-        let size = content.parts.iter().map(|part| part.len).sum();
         let resident = if content.chunked { 0 } else { content.parts.iter().map(|part| part.resident() as u64).sum() };
-        entries + self.budget.stored_charge(size).max(resident)
+        entries + self.budget.stored_charge(content.size()).max(resident)
     }
 
     /// Follow a round of these with `handle_survey`.

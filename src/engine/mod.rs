@@ -153,7 +153,6 @@ pub struct Engine {
     actions: VecDeque<Action>,
     /// When something that `poll_action` had to put off becomes possible.
     wake: Option<Time>,
-    in_flight: usize,
     next_endpoint: usize,
     turns: Turns,
     paused: bool,
@@ -180,7 +179,6 @@ impl Engine {
             dead_letters_open: 0,
             actions: VecDeque::new(),
             wake: None,
-            in_flight: 0,
             next_endpoint: 0,
             turns: Turns::default(),
             paused: false,

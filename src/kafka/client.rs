@@ -1,7 +1,7 @@
 //! One librdkafka handle, with its logs and its tokens.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::UNIX_EPOCH;
 
 use rdkafka::bindings as rd;
@@ -11,6 +11,7 @@ use super::native::{Error, OK, Owned, Queue, c_string, open, text, with_message}
 use super::oauth::TokenSource;
 use super::properties::{Conf, Properties};
 use crate::config::Secret;
+use crate::lock;
 use crate::telemetry::repeating;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +36,7 @@ impl Context {
     }
 
     fn note_trouble(&self, text: &str) {
-        *self.last_trouble.lock().unwrap_or_else(PoisonError::into_inner) = Some(text.into());
+        *lock(&self.last_trouble) = Some(text.into());
     }
 }
 
@@ -114,7 +115,7 @@ impl Client {
             error.code,
             RD_KAFKA_RESP_ERR__TIMED_OUT | RD_KAFKA_RESP_ERR__TRANSPORT | RD_KAFKA_RESP_ERR__MSG_TIMED_OUT
         );
-        match &*self.handle().context.last_trouble.lock().unwrap_or_else(PoisonError::into_inner) {
+        match &*lock(&self.handle().context.last_trouble) {
             Some(trouble) if unexplained => Error { text: format!("{error}; last trouble: {trouble}"), ..error },
             _ => error,
         }

@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 
 use super::client::{Client, Kind};
 use super::native::Error;
 use super::oauth::TokenSource;
 use super::properties::{self, Properties};
 use crate::config::{Mechanism, Sasl, Secret, Settings, is_secret_property};
+use crate::lock;
 
 /// Which credential files have been replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +78,7 @@ impl Connector {
         };
         let now = [self.sasl.password_file.iter().collect(), self.certificates.iter().map(|(_, path)| path).collect()]
             .map(checksum);
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = lock(&self.seen);
         let [password, certificates] =
             [0, 1].map(|kind| now[kind].is_some_and(|sum| seen[kind].replace(sum) != Some(sum)));
 

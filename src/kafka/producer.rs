@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr::{null, null_mut};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rdkafka::bindings as rd;
@@ -14,6 +14,7 @@ use super::client::{Client, Kind};
 use super::connector::Connector;
 use super::native::{Error, Owned, Queue, c_string};
 use super::queries::TopicLimits;
+use crate::lock;
 use crate::payload::Record;
 use crate::telemetry::repeating;
 
@@ -24,10 +25,6 @@ const MAX_BATCH: u64 = 512 << 10;
 const DESCRIPTION_LIFETIME: Duration = Duration::from_secs(10);
 /// For a user who may not read the topic's settings: just under the broker's default.
 const ASSUMED_LIMITS: TopicLimits = TopicLimits { max_record_size: 1_000_000, compacted: false };
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn batch_size(limits: TopicLimits) -> u64 {
     1 << limits.max_record_size.clamp(1, MAX_BATCH).ilog2()

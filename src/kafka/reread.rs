@@ -1,12 +1,13 @@
 //! Fetches single records again, for chunks that found no room in the spill.
 
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::connector::Connector;
 use super::consumer::{Consumer, Event};
 use super::native::Error;
+use crate::lock;
 use crate::payload::{Origin, Record};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -51,7 +52,7 @@ impl Cursor<'_> {
     fn connect(&self) -> Result<(u64, Consumer), Error> {
         let Rereader { connector, spare } = self.rereader;
         let generation = connector.generation();
-        let spare = spare.lock().unwrap_or_else(PoisonError::into_inner).take().filter(|spare| spare.0 == generation);
+        let spare = lock(spare).take().filter(|spare| spare.0 == generation);
         spare.map_or_else(|| Ok((generation, Consumer::reader(connector, connector.group(), || ())?)), Ok)
     }
 
@@ -88,7 +89,7 @@ impl Drop for Cursor<'_> {
             self.consumer.take().filter(|(_, consumer)| consumer.unassign(std::slice::from_ref(self.origin)).is_ok());
         if let Some(spare) = unassigned {
             while spare.1.poll_control().or_else(|| spare.1.poll_records(Duration::ZERO)).is_some() {}
-            *self.rereader.spare.lock().unwrap_or_else(PoisonError::into_inner) = Some(spare);
+            *lock(&self.rereader.spare) = Some(spare);
         }
     }
 }

@@ -35,6 +35,13 @@ pub struct Parts {
     pub defect: Option<Defect>,
 }
 
+impl Parts {
+    /// The length of the joined bytes, before decoding.
+    pub fn size(&self) -> u64 {
+        self.parts.iter().map(|part| part.len).sum()
+    }
+}
+
 impl Content {
     /// The offset and timestamp that the app is told: those of the record that came last.
     pub fn coordinates(&self) -> (i64, Option<i64>) {
@@ -89,7 +96,7 @@ impl Assembler {
     pub fn assemble_small(&self, content: &Arc<Parts>) -> Option<Result<Whole, AssemblyError>> {
         let declared = || decimal::<u64>(content.parts[0].in_memory()?.header(UNCOMPRESSED_SIZE)?);
         let small = content.parts.iter().all(|part| part.in_memory().is_some())
-            && content.parts.iter().map(|part| part.len).sum::<u64>() <= SMALL_INPUT
+            && content.size() <= SMALL_INPUT
             && declared() < Some(BLOCK as u64);
         let collect = |decoded: &mut dyn Read| {
             with_block(|block| {

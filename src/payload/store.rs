@@ -5,13 +5,14 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
 use super::body::{Body, Extent, Piece};
 use super::record::Record;
+use crate::lock;
 
 /// The unit in which bodies are decoded, spilled and streamed.
 pub const BLOCK: usize = 256 << 10;
@@ -74,7 +75,7 @@ impl SpillFile {
     }
 
     fn hold(&self, leases: impl IntoIterator<Item = Lease>) {
-        self.leases.lock().unwrap_or_else(PoisonError::into_inner).extend(leases);
+        lock(&self.leases).extend(leases);
     }
 }
 
@@ -213,7 +214,7 @@ impl Store {
 
     fn append_to_segment(&self, data: &[u8]) -> io::Result<Option<Extent>> {
         let len = data.len() as u64;
-        let mut segment = self.segment.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut segment = lock(&self.segment);
         let file = match segment.file.upgrade() {
             Some(file) if segment.filled + len <= segment.size => file,
             _ => {

@@ -97,7 +97,8 @@ pub async fn replay(
         {
             break Some("Kafka does not answer");
         }
-        tokio::select! { () = &mut stop => break Some("it was stopped"),
+        tokio::select! {
+            () = &mut stop => break Some("it was stopped"),
             () = pipeline.wait() => {}
         }
     };

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use tracing::Level;
 
 use crate::config::{Log, LogFormat, LogLevel};
+use crate::lock;
 
 const WINDOW: Duration = Duration::from_secs(10);
 const SHOWN_IN_WINDOW: u64 = 3;
@@ -36,7 +37,7 @@ pub fn init_log(settings: &Log) {
 
 /// Counts a line of this kind, and says whether to show it.
 pub fn repeating(kind: &str) -> bool {
-    let mut repeats = REPEATS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut repeats = lock(&REPEATS);
     let (_, count) = repeats.entry(kind.into()).or_insert_with(|| (Instant::now(), 0));
     *count += 1;
     *count <= SHOWN_IN_WINDOW
@@ -44,7 +45,7 @@ pub fn repeating(kind: &str) -> bool {
 
 /// Ends the windows that are over, saying what each held back. Call it every second or so.
 pub fn summarise_repeats() {
-    REPEATS.lock().unwrap_or_else(PoisonError::into_inner).retain(|kind, (since, count)| {
+    lock(&REPEATS).retain(|kind, (since, count)| {
         let over = since.elapsed() >= WINDOW;
         if over && *count > SHOWN_IN_WINDOW {
             tracing::warn!(more = *count - SHOWN_IN_WINDOW, seconds = since.elapsed().as_secs(), "repeated: {kind}");
