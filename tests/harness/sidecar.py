@@ -6,12 +6,13 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
 
+from harness import coverage
 from harness.util import KIB, ROOT, free_port, port_open, to_bytes, unique, wait_until
 
 BINARY = Path(os.environ.get("OUTRIGGER_BIN") or ROOT / "target" / "debug" / "outrigger").absolute()
@@ -43,7 +44,25 @@ def merge(*layers: Settings) -> dict[str, Any]:
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
+    """For programs that need this shell's variables. The tests give the binary none of them."""
     return {name: value for name, value in os.environ.items() if not name.startswith("OUTRIGGER_")} | dict(extra or {})
+
+
+def limited(**limits: int) -> list[str]:
+    """A wrapper that sets soft and hard resource limits, by the names of `prlimit`: `limited(nofile=1024)`."""
+    return ["prlimit", *(f"--{name}={value}" for name, value in limits.items())]
+
+
+def launch(
+    *args: object, env: Mapping[str, str] | None = None, wrapper: Sequence[object] = (), **popen: Any
+) -> subprocess.Popen[bytes]:
+    """Starts the binary with no variable but `env`, as in its image: one such as `SSL_CERT_FILE` can hide a fault.
+
+    `wrapper` is a command that goes before the binary's. It must `exec` the binary, or signals miss it.
+    """
+    words, variables = [str(arg) for arg in args], dict(env or {})
+    coverage.note(words, variables)
+    return subprocess.Popen([*map(str, wrapper), str(BINARY), *words], env=variables, **popen)
 
 
 def outrigger(
@@ -52,13 +71,18 @@ def outrigger(
     stdin: bytes | str = b"",
     expect: int | None = 0,
     timeout: float = 60,
+    wrapper: Sequence[object] = (),
+    cwd: Path | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Runs a command to its end and asserts its exit code, unless `expect` is None."""
-    command = [str(BINARY), *map(str, args)]
-    done = subprocess.run(command, input=to_bytes(stdin), env=environment(env), capture_output=True, timeout=timeout)
-    out, err = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with launch(*args, env=env, wrapper=wrapper, cwd=cwd, **pipes) as done:
+        try:
+            out, err = (text.decode(errors="replace") for text in done.communicate(to_bytes(stdin), timeout))
+        finally:
+            done.kill()
     assert expect in (None, done.returncode), f"{args} exited {done.returncode}, not {expect}:\n{out}\n{err[-4000:]}"
-    return subprocess.CompletedProcess(command, done.returncode, out, err)
+    return subprocess.CompletedProcess(done.args, done.returncode, out, err)
 
 
 class Metrics:
@@ -81,12 +105,16 @@ class Metrics:
 
 
 class Sidecar:
-    """The layers go over `QUICK_SETTINGS` and a free admin port. It can be started again after it has ended."""
+    """The layers go over `QUICK_SETTINGS` and a free admin port. It can be started again after it has ended.
+
+    Set `wrapper` before a start or a command to run it under another: `sidecar.wrapper = limited(nofile=1024)`.
+    """
 
     def __init__(self, directory: Path, *layers: Settings, env: Mapping[str, str] | None = None) -> None:
         self.name = unique("sidecar")
         self.admin_port = free_port()
         self.env = dict(env or {})
+        self.wrapper: Sequence[object] = ()
         self.config_file = directory / f"{self.name}.yaml"
         self.log_file = directory / f"{self.name}.log"
         self.log_file.touch()
@@ -102,11 +130,11 @@ class Sidecar:
         self.config_file.write_text(yaml.safe_dump(json.loads(json.dumps(self.settings, default=str))))
         return self
 
-    def start(self, wait: bool = True) -> Self:
-        """Starts `outrigger run` and waits for its admin port."""
+    def start(self, wait: bool = True, **popen: Any) -> Self:
+        """Starts `outrigger run` and waits for its admin port. The options are those of `subprocess.Popen`."""
         assert not self.running
         with self.log_file.open("ab") as log:
-            self.process = self.spawn("run", stdout=log, stderr=log)
+            self.process = self.spawn("run", **{"stdout": log, "stderr": log, **popen})
         if wait:
             wait_until(lambda: port_open(self.admin_port) or not self.running, "the admin port")
             assert self.running, f"the sidecar exited with {self.process.returncode}:\n{self.logs}"
@@ -114,12 +142,12 @@ class Sidecar:
 
     def cli(self, *args: object, **options: Any) -> subprocess.CompletedProcess[str]:
         """Runs another command with these settings; the options are those of `outrigger`."""
-        return outrigger(*args, "--config", self.config_file, env=self.env | options.pop("env", {}), **options)
+        env = self.env | options.pop("env", {})
+        return outrigger(*args, "--config", self.config_file, env=env, **{"wrapper": self.wrapper, **options})
 
     def spawn(self, *args: object, **popen: Any) -> subprocess.Popen[bytes]:
         """Starts a command with these settings in the background; `close` ends it."""
-        command = [str(BINARY), *map(str, args), "--config", str(self.config_file)]
-        self._spawned.append(subprocess.Popen(command, env=environment(self.env), **popen))
+        self._spawned.append(launch(*args, "--config", self.config_file, env=self.env, wrapper=self.wrapper, **popen))
         return self._spawned[-1]
 
     @property
