@@ -30,7 +30,7 @@ spec:
             - {name: OUTRIGGER__APP__URL, value: "http://127.0.0.1:8080/events"}
             - {name: OUTRIGGER__BUFFER__SPILL_DIR, value: /var/spool/outrigger}
           ports:
-            - {name: outrigger, containerPort: 9464}
+            - {name: outrigger, containerPort: 9464} # admin.listen is [::]:9464 by default: IPv4 and IPv6
           # No readiness probe: it would count toward the pod's, and take the app out of its Service.
           startupProbe:
             httpGet: {path: /livez, port: outrigger}
@@ -45,7 +45,8 @@ spec:
               exec:
                 command: [/usr/local/bin/outrigger, drain]
           resources:
-            requests: {cpu: 50m, memory: 64Mi}
+            # Spill files have no names, so the kubelet's scans miss them. The request makes the scheduler leave room.
+            requests: {cpu: 50m, memory: 64Mi, ephemeral-storage: 4506Mi}
             limits: {memory: 256Mi}
           securityContext:
             readOnlyRootFilesystem: true

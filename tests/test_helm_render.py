@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from harness.kubernetes import ALL_VALUES, CHART, LIBRARY, MANIFEST, Helm, HelmError, Rendered
+from harness.kubernetes import ALL_VALUES, CHART, EXAMPLE_VALUES, LIBRARY, MANIFEST, Helm, HelmError, Rendered
 from harness.sidecar import outrigger
 from harness.util import ROOT
 
@@ -82,7 +82,8 @@ def test_the_chart_assumes_the_defaults_that_the_binary_has(helm, tmp_path):
 
 def test_the_manifest_keeps_to_the_chart(helm):
     def essentials(rendered):
-        sidecar = {key: rendered.sidecar[key] for key in ("ports", "startupProbe", "livenessProbe", "lifecycle")}
+        keys = ("ports", "startupProbe", "livenessProbe", "lifecycle", "resources")
+        sidecar = {key: rendered.sidecar[key] for key in keys}
         grace = rendered.pod["terminationGracePeriodSeconds"]
         return sidecar, rendered.app["lifecycle"], grace, rendered.volume("outrigger-spill")
 
@@ -107,11 +108,55 @@ def test_the_grace_period_follows_the_drain_timeout(helm, values, seconds):
     assert helm.render(values).pod["terminationGracePeriodSeconds"] == seconds
 
 
-@pytest.mark.parametrize(("size", "limit"), [("10GiB", "11264Mi"), ("1.5 GB", "1574Mi"), (1048576000, "1100Mi")])
-def test_the_spill_volume_follows_the_spill_size(helm, size, limit):
-    assert helm.render(settings(buffer={"spill_size": size})).volume("outrigger-spill")["emptyDir"] == {
-        "sizeLimit": limit
+@pytest.mark.parametrize(
+    ("size", "limit"),
+    [("10GiB", "11264Mi"), ("1.5 GB", "1574Mi"), (1048576000, "1100Mi"), (0, "0Mi"), (None, "4506Mi")],
+)
+def test_the_spill_volume_and_the_storage_request_follow_the_spill_size(helm, size, limit):
+    rendered = helm.render(settings(buffer={"spill_size": size}))
+    assert rendered.volume("outrigger-spill")["emptyDir"] == {"sizeLimit": limit}
+    assert rendered.sidecar["resources"] == {
+        "requests": {"cpu": "50m", "memory": "64Mi", "ephemeral-storage": limit},
+        "limits": {"memory": "256Mi"},
     }
+
+
+@pytest.mark.parametrize(
+    ("resources", "asked", "limit"),
+    [
+        ({"requests": {"ephemeral-storage": "1Gi"}}, "1Gi", None),
+        ({"requests": {"ephemeral-storage": 0}}, 0, None),
+        ({"limits": {"ephemeral-storage": "1Gi"}}, None, "1Gi"),
+        ({"requests": None, "limits": None}, "4506Mi", None),
+        (None, "4506Mi", None),
+    ],
+)
+def test_storage_is_requested_unless_the_user_has_a_request_or_limit(helm, resources, asked, limit):
+    given = helm.render({"outrigger": {"resources": resources}}).sidecar["resources"]
+    assert [(given.get(kind) or {}).get("ephemeral-storage") for kind in ("requests", "limits")] == [asked, limit]
+
+
+def test_a_disabled_sidecar_needs_no_values_and_leaves_no_trace(helm):
+    values = {"app": {"image": "orders-service:1.0"}, "outrigger": {"enabled": False}}
+    (deployment,) = filter(None, yaml.safe_load_all(helm.run("template", "orders", CHART, values=(values,))))
+
+    pod = deployment["spec"]["template"]["spec"]
+    assert pod.keys().isdisjoint({"initContainers", "volumes"})
+    assert "lifecycle" not in pod["containers"][0]
+    assert pod["terminationGracePeriodSeconds"] == 30
+    assert "outrigger" not in str(deployment).replace("outrigger-app", "")
+
+
+def test_a_disabled_sidecar_makes_no_optional_object_and_leaves_no_replicas_to_keda(helm):
+    text = helm.run("template", "orders", CHART, values=(EXAMPLE_VALUES, ALL_VALUES, {"outrigger": {"enabled": False}}))
+    service, deployment = filter(None, yaml.safe_load_all(text))
+
+    assert (service["kind"], deployment["spec"]["replicas"]) == ("Service", 2)
+    assert deployment["spec"]["template"]["spec"]["volumes"] == [{"name": "sockets", "emptyDir": {}}]
+
+
+def test_the_sidecar_is_enabled_when_the_values_lack_the_key(helm):
+    assert helm.render({"outrigger": {"enabled": None}}).objects == helm.render().objects
 
 
 @pytest.mark.parametrize(
@@ -119,6 +164,7 @@ def test_the_spill_volume_follows_the_spill_size(helm, size, limit):
     [
         ({"replica": 3}, "replica"),
         ({"outrigger": {"podMonitor": {"enable": True}}}, "enable"),
+        ({"outrigger": {"enabled": "no"}}, "enabled"),
         ({"outrigger": {"image": ""}}, "outrigger.image"),
         ({"outrigger": {"secretFiles": {"tlsCa": {"name": "kafka"}}}}, "key"),
         ({"outrigger": {"prometheusRule": {"enabled": True}}}, "selector"),

@@ -88,7 +88,7 @@ def test_prometheus_has_data_for_every_dashboard_query_and_every_series_of_the_a
         return [query for query, found in results.items() if all(sample["value"][1] == "NaN" for sample in found)]
 
     queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
-    queries += [series for rule in RULES for series in re.findall(r"outrigger_\w+\{.*?\}", rule["expr"])]
+    queries += [series for rule in RULES for series in re.findall(r"(?:outrigger|process)_\w+\{.*?\}", rule["expr"])]
     # The quantiles need requests between two scrapes.
     kafka.produce(topic, numbered(20))
     wait_until(lambda: not without_data(queries), lambda: f"data for {without_data(queries)}")

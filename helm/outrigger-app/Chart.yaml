@@ -8,5 +8,6 @@ appVersion: 0.1.0
 kubeVersion: ">=1.29.0-0"
 dependencies:
   # It lies in charts/, so there is nothing to fetch.
+  # It has no `condition`, which would take its named templates away; they read outrigger.enabled themselves.
   - name: outrigger
     version: 0.1.0

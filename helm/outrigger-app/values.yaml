@@ -1,4 +1,4 @@
-# Not used with outrigger.keda.enabled.
+# Not used while KEDA scales the pods: see outrigger.keda.
 replicas: 2
 
 app:
@@ -24,6 +24,7 @@ app:
 
 # The sidecar. charts/outrigger/values.yaml describes every key.
 outrigger:
+  enabled: true
   image: ""
   settings: {}
 

@@ -1,8 +1,9 @@
+{{- $sidecar := include "outrigger.enabled" . -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "outrigger-app.metadata" . }}
 spec:
-  {{- if not .Values.outrigger.keda.enabled }}
+  {{- if not (and $sidecar .Values.outrigger.keda.enabled) }}
   replicas: {{ int .Values.replicas }}
   {{- end }}
   selector:
@@ -30,19 +31,25 @@ spec:
       {{- $given := pick .Values "serviceAccountName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity"
         "topologySpreadConstraints" "priorityClassName" }}
       {{- include "outrigger-app.given" $given | indent 6 }}
+      {{- if $sidecar }}
       initContainers:
         {{- include "outrigger.container" . | nindent 8 }}
+      {{- end }}
       containers:
         - name: app
           image: {{ required "app.image is required" .Values.app.image | quote }}
           ports:
             - name: http
               containerPort: {{ int .Values.app.port }}
+          {{- if $sidecar }}
           lifecycle:
             {{- include "outrigger.appLifecycle" . | nindent 12 }}
+          {{- end }}
           {{- include "outrigger-app.given" (omit .Values.app "image" "port") | indent 10 }}
+      {{- if or $sidecar .Values.volumes }}
       volumes:
         {{- include "outrigger.volumes" . | nindent 8 }}
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+      {{- end }}

@@ -1,5 +1,8 @@
 # A chart that depends on this one sets these under the key `outrigger`.
 
+# With false, the pods get no sidecar, hook, volume or label, no object is made, and no other value is required.
+enabled: true
+
 # Required: the image that you built from the Dockerfile, with its tag or digest.
 image: ""
 imagePullPolicy: IfNotPresent
@@ -8,6 +11,7 @@ imagePullPolicy: IfNotPresent
 name: ""
 
 # Outrigger's settings file; kafka.brokers, kafka.group, kafka.topics and app.url are required.
+# admin.listen is [::]:9464 by default, which takes IPv4 and IPv6. The probes and the app's hook follow its port.
 # A change restarts the pods. They go into a ConfigMap, so keep secrets in `secretFiles` or `env`.
 settings: {}
 
@@ -24,6 +28,7 @@ env: []
 volumeMounts: []
 
 # Raise the memory limit with buffer.size and app.max_in_flight_size.
+# Unless you set a request or a limit for ephemeral-storage, buffer.spill_size and a tenth more is requested.
 resources:
   requests:
     cpu: 50m

@@ -1,10 +1,12 @@
 {{/* The settings' ConfigMap and each optional object that is enabled, as YAML documents. */}}
 {{- define "outrigger.objects" -}}
+{{- if include "outrigger.enabled" . -}}
 {{ include "outrigger.configMap" . }}
 {{- range list "podMonitor" "prometheusRule" "dashboard" "podDisruptionBudget" "keda" }}
 {{- if (get $.Values.outrigger .).enabled }}
 ---
 {{ include (print "outrigger." .) $ }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

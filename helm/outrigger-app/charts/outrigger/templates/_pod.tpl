@@ -1,32 +1,43 @@
-{{/* The parts of a pod template. Each takes the calling chart's root context. */}}
+{{/* The parts of a pod template. Each takes the calling chart's root context, and adds nothing when disabled. */}}
 
 {{/* Pod labels, by which the PodMonitor and the PodDisruptionBudget find the pods. */}}
 {{- define "outrigger.podLabels" -}}
+{{- if include "outrigger.enabled" . -}}
 outrigger/name: {{ include "outrigger.name" . | quote }}
+{{- end }}
 {{- end }}
 
 {{/* Pod annotations, which restart the pods when the settings change. */}}
 {{- define "outrigger.podAnnotations" -}}
+{{- if include "outrigger.enabled" . -}}
 outrigger/settings-checksum: {{ include "outrigger.settings" . | sha256sum | quote }}
+{{- end }}
 {{- end }}
 
 {{/* terminationGracePeriodSeconds: the drain, 5 s for its last commit, then the app's own stop. */}}
 {{- define "outrigger.gracePeriod" -}}
 {{- $shutdown := .Values.outrigger.shutdown }}
-{{- add (max (add (include "outrigger.drainSeconds" .) 5) $shutdown.minWaitSeconds) $shutdown.appSeconds }}
+{{- if include "outrigger.enabled" . }}
+  {{- add (max (add (include "outrigger.drainSeconds" .) 5) $shutdown.minWaitSeconds) $shutdown.appSeconds }}
+{{- else }}
+  {{- int $shutdown.appSeconds }}
+{{- end }}
 {{- end }}
 
 {{/* The app container's lifecycle, which holds back its SIGTERM until the drain is over. */}}
 {{- define "outrigger.appLifecycle" -}}
+{{- if include "outrigger.enabled" . -}}
 preStop:
   httpGet:
     path: /drained?min={{ int .Values.outrigger.shutdown.minWaitSeconds }}s
     # A port's name would be looked up in the app's container.
     port: {{ include "outrigger.adminPort" . }}
 {{- end }}
+{{- end }}
 
 {{/* An item of initContainers. */}}
 {{- define "outrigger.container" -}}
+{{- if include "outrigger.enabled" . -}}
 {{- $values := .Values.outrigger -}}
 - name: outrigger
   image: {{ required "outrigger.image is required" $values.image | quote }}
@@ -57,7 +68,7 @@ preStop:
         command: [/usr/local/bin/outrigger, drain]
   terminationMessagePolicy: FallbackToLogsOnError
   resources:
-    {{- toYaml $values.resources | nindent 4 }}
+    {{- include "outrigger.resources" . | nindent 4 }}
   securityContext:
     {{- toYaml $values.securityContext | nindent 4 }}
   volumeMounts:
@@ -77,9 +88,11 @@ preStop:
     {{- toYaml . | nindent 4 }}
     {{- end }}
 {{- end }}
+{{- end }}
 
 {{/* Items of volumes. */}}
 {{- define "outrigger.volumes" -}}
+{{- if include "outrigger.enabled" . -}}
 - name: outrigger-settings
   configMap:
     name: {{ include "outrigger.name" . | quote }}
@@ -96,5 +109,6 @@ preStop:
           items:
             - {key: {{ $secret.key | quote }}, path: {{ $file }}}
       {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -1,5 +1,10 @@
 {{/* The settings file, and what the pod derives from it. The defaults here are the binary's. */}}
 
+{{/* "true" or nothing, for use with `if`. Unset is true: `helm upgrade --reuse-values` may bring no such key. */}}
+{{- define "outrigger.enabled" -}}
+{{- if ne (toString .Values.outrigger.enabled) "false" }}true{{ end }}
+{{- end }}
+
 {{- define "outrigger.name" -}}
 {{ .Values.outrigger.name | default (printf "%s-outrigger" .Release.Name) }}
 {{- end }}
@@ -33,9 +38,9 @@
 {{- end }}
 
 {{- define "outrigger.adminPort" -}}
-{{- $listen := dig "admin" "listen" "" .Values.outrigger.settings | default "0.0.0.0:9464" }}
+{{- $listen := dig "admin" "listen" "" .Values.outrigger.settings | default "[::]:9464" }}
 {{- if not (regexMatch `^(0\.0\.0\.0|\[::\]):[1-9][0-9]*$` $listen) }}
-  {{- fail "outrigger.settings.admin.listen must be 0.0.0.0:PORT or [::]:PORT: the kubelet calls the pod's address" }}
+  {{- fail "outrigger.settings.admin.listen must be [::]:PORT or 0.0.0.0:PORT: the kubelet calls the pod's address" }}
 {{- end }}
 {{- splitList ":" $listen | last }}
 {{- end }}
@@ -55,7 +60,7 @@
 {{- end }}
 {{- end }}
 
-{{/* buffer.spill_size and a tenth more, because the kubelet evicts a pod whose emptyDir passes its limit. */}}
+{{/* buffer.spill_size and a tenth more, because a kubelet that does see the files evicts a pod at its limit. */}}
 {{- define "outrigger.spillLimit" -}}
 {{- $bytes := dict "" 1 "b" 1 }}
 {{- $decimal := 1 }}
@@ -65,10 +70,26 @@
   {{- $binary = mul $binary 1024 }}
   {{- $bytes = merge $bytes (dict . $decimal (print . "b") $decimal (print . "i") $binary (print . "ib") $binary) }}
 {{- end }}
-{{- $size := dig "buffer" "spill_size" "" .Values.outrigger.settings | default "4GiB" }}
+{{- $size := dig "buffer" "spill_size" nil .Values.outrigger.settings }}
+{{- /* `default` would take a size of 0 for none. */}}
+{{- if kindIs "invalid" $size }}{{ $size = "4GiB" }}{{ end }}
 {{- /* toJson writes a large number in full, where toString gives 1e+06. */}}
 {{- $size = include "outrigger.quantity" (list "buffer.spill_size" (toJson $size | trimAll `"` | lower) $bytes) }}
 {{- divf (mulf $size 1.1) 1048576 | ceil | int64 }}Mi
+{{- end }}
+
+{{/*
+The user's resources, plus a request for the spill. Its files have no names, so the kubelet's scans miss them, and only
+a request makes the scheduler leave room. A user's limit stands in for a request, and ours might exceed it.
+*/}}
+{{- define "outrigger.resources" -}}
+{{- $resources := .Values.outrigger.resources | default dict | deepCopy }}
+{{- $requests := $resources.requests | default dict }}
+{{- $limits := $resources.limits | default dict }}
+{{- if not (or (hasKey $requests "ephemeral-storage") (hasKey $limits "ephemeral-storage")) }}
+  {{- $_ := set $requests "ephemeral-storage" (include "outrigger.spillLimit" .) | set $resources "requests" }}
+{{- end }}
+{{- toYaml $resources }}
 {{- end }}
 
 {{/* Takes a setting's name, a text such as "1m 30s" and each unit's factor. Gives the sum, rounded up. */}}
