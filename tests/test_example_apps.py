@@ -11,19 +11,20 @@ COMMANDS = {"app.py": [*GUNICORN, "app:app"], "app.mjs": ["node", "app.mjs"], "a
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_an_example_app_handles_orders_and_rejects_bad_json(
+def test_an_example_app_handles_orders_tombstones_and_binary_keys_and_rejects_bad_json(
     name, kafka, topic, group, dead_letter_topic, sidecar, tmp_path
 ):
-    tea, broken, jam = kafka.produce(
-        topic, [Record('{"item":"tea"}', "zoë a+b"), Record("{", "zoë a+b"), Record('{"item":"jam"}', "zoë a+b")]
-    )
+    key = "zoë a+b %41 %u0041".encode() + bytes(range(256))
+    values = ['{"item":"tea"}', "{", None, '{"item":"jam"}']
+    tea, broken, tombstone, jam = kafka.produce(topic, [Record(value, key) for value in values])
+    [typed_tombstone] = kafka.produce(topic, [Record(None, key, [("content-type", "application/json")])])
     with serve(COMMANDS[name], EXAMPLES, tmp_path) as server:
         sidecar(app={"url": server.url}, dead_letter={"topic": dead_letter_topic})
         kafka.wait_caught_up(group, topic)
 
     assert [line for line in server.output.read_text().splitlines() if topic in line] == [
-        f'"{topic}/0/0/{tea.timestamp}" zoë a+b tea',
-        f'"{topic}/0/2/{jam.timestamp}" zoë a+b jam',
+        f'"{topic}/0/{record.offset}/{record.timestamp}" {key.hex()} {item}'
+        for record, item in [(tea, "tea"), (tombstone, "deleted"), (jam, "jam"), (typed_tombstone, "deleted")]
     ]
     [letter] = kafka.read(dead_letter_topic)
     assert (letter.header("dead-letter-offset"), letter.header("dead-letter-reason")) == (

@@ -1,4 +1,4 @@
-"""Common servers take the `raw` and `json` formats, both sides on their default settings."""
+"""Common servers take what the sidecar sends, both sides on their default settings."""
 
 import json
 import sys
@@ -17,6 +17,7 @@ COMMANDS = {
     "gunicorn-threads": [*GUNICORN, "--threads", "4", "flask_app:app"],
     "uvicorn": [sys.executable, "-m", "uvicorn", "--port", "{port}", "fastapi_app:app"],
     "express": ["node", "express_app.cjs"],
+    "fastify": ["node", "fastify_app.cjs"],
     "go": [BUILT / "go_app"],
 }
 TRACEPARENT = b"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
@@ -47,12 +48,12 @@ def records(kafka, topic):
 
 
 @pytest.fixture
-def deliver(server, kafka, topic, group, sidecar):
+def deliver(server, kafka, topic, group, dead_letter_topic, sidecar):
     """Returns the requests that reached the server's handler, and the sidecar's metrics."""
 
     def run(**app):
         server.request_log.write_bytes(b"")
-        running = sidecar(app={"url": server.url, **app}, retry=None)
+        running = sidecar(app={"url": server.url, **app}, retry=None, dead_letter={"topic": dead_letter_topic})
         kafka.wait_caught_up(group, topic)
         return [json.loads(line) for line in server.request_log.read_bytes().splitlines()], running.metrics()
 
@@ -89,6 +90,20 @@ def test_raw_requests_arrive_with_every_header_on_the_first_attempt(records, del
         assert body == json.loads(record.value)
     assert metrics.total("requests_total", **{"class": "failed"}) == 0
     assert metrics.total("outages_total") == 0
+
+
+@pytest.mark.parametrize("format", ["raw", "cloudevents"])
+def test_tombstones_and_empty_values_reach_the_handler(format, kafka, topic, deliver):
+    kafka.produce(topic, [Record(value, b"\xff") for value in (None, b"", '{"n":1}', None)])
+    requests, _ = deliver(format=format)
+
+    seen = [(joined(request["headers"]), request["body"]) for request in requests]
+    assert [(headers.get("content-type"), headers.get("kafka-tombstone"), body) for headers, body in seen] == [
+        (None, b"true", None),
+        (None, None, None),
+        (b"application/json", None, {"n": 1}),
+        (None, b"true", None),
+    ]
 
 
 def test_batches_arrive_with_every_header_on_the_first_attempt(records, deliver):

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"io"
 	"log"
 	"net/http"
 	"os"
@@ -18,7 +19,7 @@ func main() {
 			Headers [][2]string `json:"headers"`
 			Body    any         `json:"body"`
 		}
-		if err := json.NewDecoder(r.Body).Decode(&seen.Body); err != nil {
+		if err := json.NewDecoder(r.Body).Decode(&seen.Body); err != nil && err != io.EOF {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
