@@ -5,9 +5,12 @@ from email.utils import formatdate
 
 import pytest
 
-from harness.app import DROP, HANG, OK, Answer
+from harness.app import DROP, HANG, OK, Answer, RawAnswer, RawApp
+from harness.chunks import encoded
 from harness.kafka import Record, numbered
-from harness.util import wait_until
+from harness.util import MIB, wait_until
+
+pytest_plugins = ["harness.secure"]
 
 
 @pytest.fixture
@@ -90,3 +93,82 @@ def test_without_a_dead_letter_topic_a_rejected_record_holds_its_key_and_the_com
     app.handler = lambda _: OK
     kafka.wait_caught_up(group, topic)
     app.assert_once_in_order([first, bad, behind, other])
+
+
+@pytest.fixture(params=["http", "https"])
+def answer_raw(request, kafka, group, sidecar, authority):
+    """Like `answer_with`, but each first try gets a `RawAnswer`. `make_record` makes the records."""
+
+    def run(answers, make_record=Record):
+        topic, dead_letter_topic = (kafka.create_topic(config={"max.message.bytes": 16 * MIB}) for _ in range(2))
+        kafka.produce(topic, [make_record() for _ in answers])
+        unused, tls = dict(enumerate(answers.values())), request.param == "https"
+        with RawApp(
+            lambda sent: unused.pop(sent.offset, RawAnswer()), authority.server_context() if tls else None
+        ) as app:
+            sidecar(
+                kafka={"topics": [topic]},
+                # An answer that counted only at the timeout would outlast the test.
+                app={"url": app.url, "ca_file": authority.ca_file if tls else None, "timeout": "4m"},
+                retry={"outage_after": 100},
+                dead_letter={"topic": dead_letter_topic},
+            )
+            kafka.wait_caught_up(group, topic)
+        letters = kafka.read(dead_letter_topic)
+        reasons = {int(each.header("dead-letter-offset")): each.header("dead-letter-reason") for each in letters}
+        return {
+            name: ([sent.attempt for sent in app.requests if sent.offset == offset], reasons.get(offset))
+            for offset, name in enumerate(answers)
+        }
+
+    return run
+
+
+def raw(status, *headers, body=b"", **options):
+    head = [f"HTTP/1.1 {status} X", *headers, "connection: close"]
+    return RawAnswer("\r\n".join(head).encode() + b"\r\n\r\n" + body, **options)
+
+
+def test_a_200_counts_however_odd_the_rest_of_the_answer(answer_raw):
+    empty = "content-length: 0"
+    answers = {
+        "500 headers": raw(200, *(f"set-cookie: name-{n}=value" for n in range(500)), empty),
+        "a folded line": raw(200, "x-note: one", "\tand two", empty),
+        "a line with no colon": raw(200, "just some words", empty),
+        "a space before the colon": raw(200, "x-note : one", empty),
+        "a space in a name": raw(200, "x note: one", empty),
+        "a body that ends at the close": raw(200, body=b"OK"),
+        "no body before the close": raw(200),
+    }
+
+    assert answer_raw(answers) == {name: ([1], None) for name in answers}
+
+
+def test_a_body_that_is_cut_short_voids_a_success_but_no_other_status(answer_raw):
+    answers = {status: raw(status, "content-length: 100", body=b"cut") for status in (200, 422, 429, 500)}
+    answers["200 in chunks"] = raw(200, "transfer-encoding: chunked", body=b"3\r\ncut\r\n")
+
+    assert answer_raw(answers) == {
+        200: ([1, 2], None),
+        422: ([1], "rejected"),
+        429: ([1, 1], None),
+        500: ([1, 2], None),
+        "200 in chunks": ([1, 2], None),
+    }
+
+
+@pytest.mark.parametrize(
+    "make_record",
+    [lambda: Record(bytes(12_000_000)), lambda: encoded(bytes(12_000_000), "zstd")],
+    ids=["from-memory", "from-the-spill"],
+)
+def test_an_answer_counts_that_comes_before_a_large_body_is_sent(answer_raw, make_record):
+    answers = {status: raw(status, "content-length: 0", read_body=False) for status in (200, 413, 429)}
+    answers["200, left open"] = RawAnswer(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n", read_body=False, close=False)
+
+    assert answer_raw(answers, make_record) == {
+        200: ([1], None),
+        413: ([1], "rejected"),
+        429: ([1, 1], None),
+        "200, left open": ([1], None),
+    }

@@ -1,6 +1,9 @@
 """Answers to batches: the `failed` list, splitting, and outages."""
 
+import codecs
+import gzip
 import json
+from collections import Counter
 
 import pytest
 
@@ -126,6 +129,111 @@ def test_an_unreadable_failed_list_fails_the_batch(kafka, topic, app, start, dea
     assert dead_letters() == []
     tries = sorted((entry.offset, entry.attempt) for request in app.requests for entry in entries_of(request))
     assert tries == [(offset, attempt) for offset in range(len(bodies)) for attempt in (1, 2)]
+
+
+@pytest.fixture
+def times_sent(kafka, topic, group, app, sidecar):
+    """Answers one new batch of two records with each body, and says how often each of the two was sent in all.
+
+    In a body, @1 and @2 stand for the records' ids and @request for the request's body. `encode` makes its bytes.
+    """
+
+    def run(bodies, encode=str.encode, headers=None):
+        unused, given, sent = list(bodies), {}, Counter()
+
+        def answer(request):
+            ids = [entry.id for entry in entries_of(request)]
+            sent.update(ids)
+            if not unused or [sent[each] for each in ids] != [1, 1]:
+                return OK
+            body = unused.pop()
+            given[body] = ids
+            text = body.replace("@1", ids[0]).replace("@2", ids[1]).replace("@request", request.body.decode())
+            return Answer(headers=headers or {}, body=encode(text))
+
+        app.handler = answer
+        # There are records to spare, since some may share a batch with a retry.
+        kafka.produce(topic, numbered(8 * len(bodies)))
+        sidecar(app=batching(max_records=2, linger="50ms"), retry={"outage_after": 1000})
+        kafka.wait_caught_up(group, topic)
+        return {body: [sent[each] for each in ids] for body, ids in given.items()}
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("encode", "headers"),
+    [
+        (str.encode, {}),
+        (lambda text: codecs.BOM_UTF8 + text.encode(), {}),
+        (lambda text: gzip.compress(text.encode()), {"content-encoding": "gzip"}),
+    ],
+    ids=["plain", "bom", "gzip"],
+)
+def test_a_failed_list_is_read_as_go_writes_an_untagged_struct(times_sent, encode, headers):
+    expected = {
+        '{"failed":[{"id":"@2","status":500}]}': [1, 2],
+        '{"Failed":[{"ID":"@2","Status":500}]}': [1, 2],
+        '{"Failed":[{"ID":"@1","Status":0}]}': [2, 1],
+        '{"Failed":null}': [1, 1],
+    }
+
+    assert times_sent(expected, encode, headers) == expected
+
+
+def test_the_status_in_a_capitalised_failed_list_counts(kafka, topic, app, start, dead_letters):
+    _, rejected = kafka.produce(topic, numbered(2))
+
+    def reject_one(request):
+        failed = [{"ID": entry.id, "Status": 422} for entry in entries_of(request) if entry.offset == rejected.offset]
+        return Answer(body=json.dumps({"Failed": failed}).encode())
+
+    app.handler = reject_one
+    start()
+
+    assert dead_letters() == [(rejected.offset, "rejected")]
+
+
+def test_anything_else_that_resembles_a_failure_list_fails_the_whole_batch(times_sent):
+    bodies = [
+        '{"batchItemFailures":[{"itemIdentifier":"@2"}]}',
+        '{"data":{"failed":[{"id":"@2","status":500}]}}',
+        '{"failures":["@2"]}',
+        '{"errors":[{"message":"no such item"}]}',
+        '{"error":{"code":7}}',
+        '{"Rejected":[1]}',
+        '{"to_retry":["@2"]}',
+        '{"UnprocessedItems":{"orders":[1]}}',
+        '{"results":[{"steps":{"errors":["late"]}}]}',
+        '{"failed":[],"errors":["@2"]}',
+        '{"failed_count":3}',
+        '{"results":[{"id":"@1","status":200},{"id":"@2","status":500}]}',
+        '{"id":"@2","status":422}',
+        '["@2"]',
+        '[{"id":"@2","status":500}]',
+        '[{"id":"@2"}]',
+        json.dumps('{"failed":[{"id":"@2"}]}'),
+        json.dumps({"statusCode": 200, "body": '{"failed":[{"id":"@2"}]}'}),
+        "{'failed': [{'id': '@2'}]}",
+        "1 record FAILED",
+        "could not store @2",
+    ]
+
+    assert times_sent(bodies) == {body: [2, 2] for body in bodies}
+
+
+def test_a_report_of_success_is_not_taken_for_a_failure_list(times_sent):
+    bodies = [
+        "OK",
+        '{"errors":[]}',
+        '{"error":null}',
+        '{"Processed":3,"Failed":0}',
+        '{"processed":["@1","@2"]}',
+        '{"results":[{"id":"@1","status":200},{"id":"@2","status":200}]}',
+        "@request",
+    ]
+
+    assert times_sent(bodies) == {body: [1, 1] for body in bodies}
 
 
 def test_a_long_failed_list_is_read_to_its_end(kafka, topic, app, start, dead_letters):

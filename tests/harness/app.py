@@ -4,11 +4,13 @@ import asyncio
 import hashlib
 import json
 import socket
+import socketserver
 import ssl
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, Self, cast
@@ -346,3 +348,52 @@ class _Connection(asyncio.Protocol):
         if self.writable:
             self.transport.write(b"%x\r\n%b\r\n" % (MIB, bytes(MIB)))
         self.app._loop.call_later(0.005, self.flood)
+
+
+@dataclass(frozen=True, slots=True)
+class RawAnswer:
+    data: bytes = b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
+    read_body: bool = True  # False answers straight after the request's head, and never reads the rest
+    close: bool = True  # False keeps the connection open until the app ends
+
+
+class RawApp:
+    """An app that writes its answers byte for byte, one to a connection. Over TLS it closes with no close_notify."""
+
+    def __init__(self, handler: Callable[[Request], RawAnswer], tls: ssl.SSLContext | None = None) -> None:
+        self.handler = handler
+        self.tls = tls
+        self.requests: list[Request] = []
+        self._ended = threading.Event()
+        self._server = socketserver.ThreadingTCPServer(("127.0.0.1", free_port()), self._serve)
+        self._server.socket.listen(socket.SOMAXCONN)
+        self._server.daemon_threads = True
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_address[1]}/events"
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _serve(self, accepted: socket.socket, *_: object) -> Any:
+        with suppress(OSError):
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # An abrupt close drops what is unsent.
+            connection = self.tls.wrap_socket(accepted, server_side=True) if self.tls else accepted
+            with connection, connection.makefile("rb") as incoming:
+                head = b""
+                while (line := incoming.readline()).strip():
+                    head += line
+                if not head:  # The sidecar only looked whether the port accepts.
+                    return
+                request = Request(head.decode("latin-1").rstrip())
+                self.requests.append(request)
+                answer = self.handler(request)
+                if answer.read_body:
+                    request.body = incoming.read(request.size)
+                connection.sendall(answer.data)
+                if not answer.close:
+                    self._ended.wait()
