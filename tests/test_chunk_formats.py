@@ -3,6 +3,7 @@
 import json
 import struct
 import uuid
+import zlib
 
 import pytest
 
@@ -119,6 +120,69 @@ def test_a_mapping_may_say_that_ids_in_a_header_repeat(kafka, topic, group, app,
     kafka.wait_caught_up(group, topic)
 
     assert_bodies(app, bodies)
+
+
+def test_a_mapping_may_take_the_key_as_id_a_last_flag_and_a_checksum(
+    kafka, topic, group, dead_letter_topic, app, sidecar
+):
+    def message(key, crc32):
+        last = [("part", "1"), ("final", "true"), ("sum", f"{crc32:08x}")]
+        return [Record(b"two ", key, [("part", "0")]), Record(b"halves", key, last)]
+
+    kafka.produce(topic, interleaved([message("intact", zlib.crc32(b"two halves")), message("damaged", 1)]))
+    mapping = {"id_from_key": True, "index_header": "part", "last_header": "final", "crc32_header": "sum"}
+
+    sidecar(payload={"chunks": {"format": mapping}}, dead_letter={"topic": dead_letter_topic})
+    kafka.wait_caught_up(group, topic)
+
+    assert [(request.key, request.body) for request in app.requests] == [(b"intact", b"two halves")]
+    assert dead_letter_reasons(kafka, dead_letter_topic) == ["undecodable"] * 2
+
+
+@pytest.fixture
+def outcomes(kafka, topic, group, dead_letter_topic, app, sidecar):
+    """Reads the records in a chunk format. Returns the bodies delivered, and the details of the undecodable."""
+
+    def run(chunk_format, records):
+        kafka.produce(topic, records)
+        sidecar(payload={"chunks": {"format": chunk_format}}, dead_letter={"topic": dead_letter_topic})
+        kafka.wait_caught_up(group, topic)
+        letters = kafka.read(dead_letter_topic)
+        assert all(letter.header("dead-letter-reason") == "undecodable" for letter in letters)
+        return {request.body for request in app.requests}, [letter.header("dead-letter-detail") for letter in letters]
+
+    return run
+
+
+def test_linkedins_header_of_type_0_or_1_without_a_prefix_marks_an_ordinary_message(outcomes):
+    records = [
+        Record(b"type %d" % kind + padding, headers=[("_lm", struct.pack(">BQQiii", kind, 7, 8, 0, 1, 0))])
+        for kind in (0, 1)
+        for padding in (b"", b", and longer than the prefix would be")
+    ]
+
+    assert outcomes("linkedin", records) == ({record.value for record in records}, [])
+
+
+def test_springs_sequence_size_of_0_marks_an_ordinary_message_unless_it_is_numbered(outcomes):
+    def unsized(value, *number):
+        return Record(value, headers=[("correlationId", json.dumps(value)), ("sequenceSize", "0"), *number])
+
+    records = [unsized("none"), *(unsized(number, ("sequenceNumber", number)) for number in "012")]
+
+    delivered, details = outcomes("spring", records)
+
+    assert delivered == {b"none", b"0"}
+    assert ["sequenceSize is 0" in detail for detail in details] == [True, True], details
+
+
+def test_a_nifi_index_of_0_is_explained(outcomes):
+    headers = [("fragment.identifier", "a"), ("fragment.index", "0"), ("fragment.count", "2")]
+
+    delivered, [detail] = outcomes("nifi", [Record(headers=headers)])
+
+    assert delivered == set()
+    assert "counts from 1" in detail
 
 
 def test_another_formats_headers_mean_nothing_unless_it_is_chosen(kafka, topic, group, app, sidecar):

@@ -41,6 +41,31 @@ def test_a_chunk_repeated_after_its_message_settled_is_released(kafka, topic, gr
     assert kafka.read(dead_letter_topic) == []
 
 
+@pytest.mark.parametrize("fate", ["rejected", "skipped", "discarded"])
+def test_a_message_that_was_given_up_is_delivered_when_its_chunks_come_again(
+    kafka, topic, group, dead_letter_topic, app, sidecar, fate
+):
+    body = noise(3 * KIB)
+    app.handler = lambda _: 422 if fate == "rejected" else 500
+    chunks = kafka.produce(topic, chunked(body, 3, "key"))
+    running = sidecar(dead_letter={"topic": dead_letter_topic}, retry={"backoff": "1h", "max_backoff": "1h"})
+    if fate != "rejected":
+        running.wait_metric("requests_total", 1, **{"class": "failed"})
+        running.cli("skip", *chunks[-1].coordinates, *(["--discard"] if fate == "discarded" else []))
+    kafka.wait_caught_up(group, topic)
+    app.handler = lambda _: OK
+
+    copies = kafka.produce(topic, chunks if fate == "discarded" else kafka.read(dead_letter_topic))
+    kafka.wait_caught_up(group, topic)
+    assert_bodies(app, [body])
+
+    # Now that it is delivered, its chunks are repeats.
+    kafka.produce(topic, copies)
+    kafka.wait_caught_up(group, topic)
+    assert_bodies(app, [body])
+    running.wait_metric("records_settled_total", 3, outcome="repeated_chunk")
+
+
 def test_a_message_has_the_headers_of_chunk_0_and_the_place_of_its_last_chunk(kafka, topic, group, app, sidecar):
     body = noise(3 * KIB)
     first, second, third = chunked(body, 3, "key", [("content-type", "image/png"), ("tenant", "a")])

@@ -1,10 +1,11 @@
 """Compressed values reach the app as they were before compression."""
 
+import struct
 import subprocess
 
 import pytest
 
-from harness.chunks import COMPRESS, assert_bodies, chunked, encoded, noise, own_headers, prose
+from harness.chunks import COMPRESS, DECOMPRESS, assert_bodies, chunked, encoded, noise, own_headers, prose
 from harness.kafka import Record
 from harness.util import KIB, MIB, TOOLS
 
@@ -42,6 +43,76 @@ def test_concatenated_members_and_frames_are_read_to_the_end(kafka, topic, group
     kafka.wait_caught_up(group, topic)
 
     assert_bodies(app, [b"".join(parts)] * 2 * len(encodings))
+
+
+@pytest.fixture
+def assert_decoded(kafka, group, dead_letter_topic, app, sidecar):
+    """Sends each stream as one record and as chunks. `streams` maps them to the bodies that they hold."""
+
+    def check(encoding, streams):
+        topic, headers = kafka.create_topic(config={"max.message.bytes": 4 * MIB}), [("content-encoding", encoding)]
+        for stream in streams:
+            kafka.produce(topic, [Record(stream, headers=headers), *chunked(stream, 5, headers=headers)])
+
+        sidecar(kafka={"topics": [topic]}, dead_letter={"topic": dead_letter_topic}, retry={"outage_after": 100})
+        kafka.wait_caught_up(group, topic)
+
+        assert {letter.header("dead-letter-detail") for letter in kafka.read(dead_letter_topic)} == set()
+        assert_bodies(app, [*streams.values()] * 2)
+
+    return check
+
+
+def test_snappy_copies_may_reach_back_to_the_start_of_a_large_body(assert_decoded):
+    def literal(data):
+        return struct.pack("<BI", 63 << 2, len(data) - 1) + data
+
+    def copy(distance, length):
+        return struct.pack("<BI", 63 << 2 | 3, distance) * (length // 64)  # One element copies at most 64 bytes.
+
+    # The usual compressors look back only 64 KiB, so the stream is written by hand.
+    block = 64 * KIB
+    first, filler = noise(block), noise(block)
+    half = first + filler * 95
+    body = half + half[:-block] + first
+    twelve_mebibytes = b"\x80\x80\x80\x06"
+    first_half = literal(first) + literal(filler) + copy(block, 94 * block)
+    stream = twelve_mebibytes + first_half + copy(6 * MIB, 6 * MIB - block) + copy(12 * MIB - block, block)
+    assert DECOMPRESS["snappy"](stream, len(body)) == body
+
+    assert_decoded("snappy", {stream: body})
+
+
+@pytest.mark.parametrize("encoding", ["lz4", "zstd"])
+def test_skippable_frames_are_skipped_wherever_they_are(assert_decoded, encoding):
+    def skippable(variant, size):
+        return struct.pack("<II", 0x184D2A50 + variant, size) + noise(size)
+
+    one, two = prose(KIB), prose(200 * KIB)
+    first, second = COMPRESS[encoding](one), COMPRESS[encoding](two)
+    streams = {
+        skippable(0, 12) + first: one,
+        first + skippable(15, 100 * KIB) + second: one + two,
+        second + skippable(7, 3): two,
+        skippable(1, 0) + skippable(2, 1) + first + skippable(3, 0): one,
+    }
+
+    assert_decoded(encoding, streams)
+
+
+def test_lz4s_legacy_frame_is_decoded(assert_decoded):
+    def legacy(body):
+        blocks = [COMPRESS["lz4-block"](body[start : start + 8 * MIB]) for start in range(0, len(body), 8 * MIB)]
+        return struct.pack("<I", 0x184C2102) + b"".join(struct.pack("<I", len(block)) + block for block in blocks)
+
+    small, two_blocks = prose(KIB), noise(9 * KIB) * KIB
+    streams = {
+        legacy(small): small,
+        legacy(two_blocks): two_blocks,
+        legacy(small) + legacy(b"again") + COMPRESS["lz4"](b"end"): small + b"againend",
+    }
+
+    assert_decoded("lz4", streams)
 
 
 def test_an_unknown_content_encoding_passes_through(kafka, topic, group, app, sidecar):
