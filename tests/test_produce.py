@@ -98,6 +98,43 @@ def test_other_libraries_decode_each_encoding(produce, encoding):
     assert DECOMPRESS[encoding](record.value, int(record.header("uncompressed-size"))) == body
 
 
+@pytest.mark.parametrize(
+    ("args", "env"),
+    [((), {}), (("--encoding", "auto"), {"OUTRIGGER__PUBLISH__ENCODING": "zstd"})],
+    ids=["default", "flag"],
+)
+def test_auto_compresses_only_what_does_not_fit_one_record(produce, tmp_path, args, env):
+    bodies = [b"a" * 4212, prose(1000 * KIB), prose(1100 * KIB)]
+    files = [tmp_path / str(len(body)) for body in bodies]
+    for file, body in zip(files, bodies, strict=True):
+        file.write_bytes(body)
+
+    *fitting, larger = produce(*args, *files, env=env)
+
+    assert [record.headers for record in fitting] == [[], []]
+    assert [record.value for record in fitting] == bodies[:2]
+    assert (larger.header("content-encoding"), larger.header("chunk-index")) == ("zlib", None)
+    assert zlib.decompress(larger.value) == bodies[2]
+
+
+def test_what_fits_one_record_depends_on_the_topic(kafka, produce):
+    small, large = (kafka.create_topic(config={"max.message.bytes": limit}) for limit in (16 * KIB, 4 * MIB))
+    body = b"a" * 2 * MIB
+
+    assert [record.header("content-encoding") for record in produce(topic=small, stdin=body[: 20 * KIB])] == ["zlib"]
+    assert [(record.headers, record.value == body) for record in produce(topic=large, stdin=body)] == [([], True)]
+
+
+def test_a_higher_level_compresses_further(produce):
+    body = b"".join(b'{"line":%d}\n' % (n * n) for n in range(20_000))
+
+    [quick] = produce("--encoding", "zlib", stdin=body, env={"OUTRIGGER__PUBLISH__LEVEL": "1"})
+    _, thorough = produce("--encoding", "zlib", stdin=body, env={"OUTRIGGER__PUBLISH__LEVEL": "9"})
+
+    assert zlib.decompress(quick.value) == zlib.decompress(thorough.value) == body
+    assert len(thorough.value) < len(quick.value)
+
+
 def test_a_body_is_compressed_only_from_the_minimum_size_and_only_if_that_helps(produce):
     bodies = [b"a" * 4095, b"a" * 4096, noise(100 * KIB).replace(b"\n", b"x") + b"."]
 
