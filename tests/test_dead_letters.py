@@ -135,3 +135,27 @@ def test_a_dead_letter_topic_that_would_be_consumed_is_refused(sidecar, subscrip
     refused = sidecar(start=False, kafka={"topics": [subscription]}, dead_letter={"topic": "orders.dead"})
 
     assert "dead_letter.topic" in refused.cli("run", expect=2).stderr
+
+
+def test_rejected_large_records_take_only_one_record_more_memory_than_accepted_ones(kafka, app, sidecar):
+    size = 40 * MIB
+    topic, letters = (kafka.create_topic(config={"max.message.bytes": size + MIB}) for _ in range(2))
+    body = noise(size)
+    kafka.produce(topic, [Record(body) for _ in range(8)])
+
+    def peak_when_answered(answer):
+        app.handler = lambda _: answer
+        group = unique("group")
+        running = sidecar(kafka={"topics": [topic], "group": group}, dead_letter={"topic": letters})
+        kafka.wait_caught_up(group, topic, timeout=75)
+        peak = running.peak_rss()
+        running.stop()
+        return peak
+
+    # A slow success lets reading run as far ahead as it may; quick rejections let dead letters pile up.
+    accepted, rejected = peak_when_answered(Answer(delay=0.2)), peak_when_answered(Answer(422))
+
+    assert kafka.end_offsets(letters) == {0: 8}
+    assert rejected < accepted + size + 24 * MIB, f"{rejected // MIB} MiB against {accepted // MIB} MiB"
+    kafka.delete_topic(topic)
+    kafka.delete_topic(letters)

@@ -1,9 +1,12 @@
 """Partial messages beyond the memory budget wait on disk, or in Kafka; none is evicted."""
 
+import resource
+
 import pytest
 
 from harness.chunks import assert_bodies, chunked, encoded, interleaved, noise, prose
 from harness.kafka import Record
+from harness.sidecar import limited
 from harness.util import KIB, MIB, holds_for, wait_until
 
 
@@ -101,3 +104,30 @@ def test_a_spill_too_small_for_a_message_holds_the_commit_until_it_is_raised(
 
     assert_bodies(app, [body, b"small"])
     assert kafka.read(dead_letter_topic) == []
+
+
+def test_a_limit_on_the_size_of_files_acts_as_a_full_disk(kafka, topic, group, dead_letter_topic, app, sidecar):
+    running = sidecar(buffer={"size": "1MiB"}, dead_letter={"topic": dead_letter_topic}, retry={"attempts": 1})
+    soft, hard = resource.prlimit(running.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(running.pid, resource.RLIMIT_FSIZE, (MIB, hard))
+    split, expanding = noise(6 * MIB), bytes(16 * MIB)
+    *_, small = kafka.produce(topic, [*chunked(split, 8, "split"), encoded(expanding, "zstd"), Record(b"small")])
+
+    wait_until(lambda: running.log_lines("buffer.spill_dir") or not running.running, "the spill to fail")
+    assert running.running, f"the sidecar exited with {running.wait_exit()}"
+    app.wait_delivered([small])
+    holds_for(0.5, lambda: kafka.committed(group, topic).get(0, 0) == 0, "the commit holds")
+    resource.prlimit(running.pid, resource.RLIMIT_FSIZE, (soft, hard))
+    kafka.wait_caught_up(group, topic)
+
+    assert_bodies(app, [split, expanding, b"small"])
+    assert kafka.read(dead_letter_topic) == []
+
+
+def test_produce_names_the_spill_when_a_limit_on_the_size_of_files_stops_it(kafka, topic, sidecar):
+    command = ("produce", "--topic", topic)
+
+    done = sidecar(start=False).cli(*command, stdin=noise(32 * MIB), wrapper=limited(fsize=MIB), expect=1)
+
+    assert "buffer.spill_dir" in done.stderr
+    assert kafka.read(topic) == []

@@ -1,6 +1,10 @@
 """`status` and `/status` show which record holds each partition, and why."""
 
+import ctypes
 import json
+import os
+import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -49,6 +53,74 @@ def test_the_admin_port_shows_no_data_and_changes_nothing(stuck):
     for path in ("/pause", "/resume", "/drain", "/skip"):
         assert {stuck.http(path, method)[0] for method in ("GET", "POST")} <= {404, 405}
     assert stuck.status()["state"] == "running"
+
+
+def test_a_token_in_a_url_is_shown_nowhere(kafka, topic, app, sidecar):
+    paths = ["/hooks/S3CRET-a", "/hooks/S3CRET-b?key=S3CRET", "/hooks/S3CRET-c", "/S3CRET/events", "/lettersonlysecret"]
+    shown = ["/hooks/***", "/hooks/***#2", "/hooks/***#3", "/***", "/***#2"]
+    routes = [{"headers": {"path": path}, "url": app.origin + path} for path in paths[1:]]
+    app.handler = lambda request: 500 if request.method == "POST" else OK
+    kafka.produce(topic, [Record(headers=[("path", path)]) for path in paths for _ in range(3)])
+    running = sidecar(
+        app={"url": app.origin + paths[0], "ready_url": f"{app.origin}/ready/S3CRET", "routes": routes},
+        retry={"outage_after": 2},
+        log={"level": "trace"},
+    )
+
+    def everything_shown():
+        commands = [["status"], ["status", "--json"], ["check"], ["check", "--connect"]]
+        outputs = [done.stdout + done.stderr for done in (running.cli(*each, expect=None) for each in commands)]
+        return [*outputs, running.http("/status")[1], running.http("/metrics")[1], running.logs]
+
+    running.wait_metric("outages_total", len(paths))
+    outputs = everything_shown()
+    app.stop()
+    outputs += everything_shown()
+
+    assert {request.path for request in app.requests if request.method == "POST"} == set(paths)
+    assert [line for text in outputs for line in text.splitlines() if "S3CRET" in line or "onlysecret" in line] == []
+    urls = [app.origin + path for path in shown]
+    assert [each["url"] for each in running.status()["apps"]] == urls
+    assert sorted(labels["url"] for labels, _ in running.metrics().series("app_available")) == sorted(urls)
+
+
+@contextmanager
+def main_thread_stopped(pid):
+    """A signal would stop every thread; a debugger's attachment can stop just one."""
+    seize, interrupt, detach = 0x4206, 0x4207, 17
+
+    def ptrace(request):
+        failed = ctypes.CDLL(None, use_errno=True).ptrace(request, pid, None, None)
+        assert not failed, f"ptrace: {os.strerror(ctypes.get_errno())}"
+
+    ptrace(seize)
+    ptrace(interrupt)
+    os.waitpid(pid, 0)
+    try:
+        yield
+    finally:
+        ptrace(detach)
+
+
+def test_the_admin_port_answers_while_the_loop_is_stuck_and_livez_says_so(kafka, topic, app, sidecar):
+    kafka.produce(topic, numbered(3))
+    running = sidecar()
+    running.wait_metric("committed_offset", 3)
+
+    def assert_last_snapshot_is_served():
+        assert running.metric("records_settled_total", outcome="delivered") == 3
+        assert [partition["committed"] for partition in running.status()["partitions"]] == [3]
+
+    with main_thread_stopped(running.pid):
+        stopped_at = time.monotonic()
+        assert_last_snapshot_is_served()
+        wait_until(lambda: running.http("/livez")[0] == 503, "/livez to fail")
+        # The 10 s count from the loop's last turn, which may have been a while before the stop.
+        assert time.monotonic() - stopped_at > 7
+        assert_last_snapshot_is_served()
+
+    wait_until(lambda: running.http("/livez")[0] == 200, "/livez to pass again")
+    app.wait_delivered(kafka.produce(topic, numbered(3)))
 
 
 def test_status_watch_follows_the_sidecar(app, stuck, tmp_path):

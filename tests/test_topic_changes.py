@@ -95,6 +95,24 @@ def test_a_pattern_takes_in_matching_topics_old_and_new(kafka, group, app, sidec
     app.assert_once_in_order(records)
 
 
+def test_the_series_of_topics_that_are_deleted_under_a_pattern_go(kafka, app, sidecar):
+    prefix = unique("jobs")
+    kept, *deleted = topics = [kafka.create_topic(f"{prefix}-{n}") for n in range(4)]
+    running = sidecar(kafka={"topics": [f"^{prefix}-.*"], "properties": QUICK_METADATA})
+    for topic in topics:
+        kafka.produce(topic, numbered(3))
+    running.wait_metric("records_settled_total", 3 * len(topics))
+
+    for topic in deleted:
+        kafka.delete_topic(topic)
+
+    def labelled():
+        return {labels["topic"] for _, labels, _ in running.metrics().samples if "topic" in labels}
+
+    wait_until(lambda: labelled() == {kept}, lambda: f"only the series of {kept}, not {labelled()}")
+    assert running.metric("records_settled_total", topic=kept) == 3
+
+
 def wait_started(kafka, group, topic, running):
     running.wait_assigned()
     if running.settings["kafka"].get("start_from") == "latest":
