@@ -2,8 +2,9 @@
 
 import signal
 
-from harness.kafka import numbered
-from harness.util import holds_for
+from harness.app import HANG, OK
+from harness.kafka import Record, numbered
+from harness.util import KIB, holds_for
 
 
 def test_records_go_over_a_unix_socket(kafka, topic, make_app, sidecar, tmp_path):
@@ -64,3 +65,16 @@ def test_the_rate_limit_spreads_records_over_time(kafka, topic, app, sidecar):
 
     # A burst of up to one second's worth would still take 1.5 s.
     assert 1.4 < app.requests[-1].received_at - app.requests[0].received_at < 10
+
+
+def test_open_requests_stay_within_their_size_limit_but_for_one_larger_message(kafka, topic, app, sidecar):
+    app.handler = lambda _: HANG
+    records = kafka.produce(topic, [Record(bytes(size * KIB)) for size in (300, 300, 100, 100, 100, 100)])
+    sidecar(app={"max_in_flight_size": "250KiB"})
+
+    app.wait_open(3)
+    holds_for(0.5, lambda: sorted(request.size // KIB for request in app.open) == [100, 100, 300], "the open requests")
+    app.handler = lambda _: OK
+    app.release()
+    app.wait_delivered(records)
+    app.assert_once_in_order(records)

@@ -1,11 +1,16 @@
 """`app.routes`: where a record goes, and that one route's trouble stays its own."""
 
+import json
+
 import pytest
 
 from harness.app import HANG, Answer
 from harness.batches import Batches, batching
 from harness.kafka import Record, numbered
+from harness.sidecar import outrigger
 from harness.util import KIB, holds_for, wait_until
+
+ROUTES_VARIABLE = "OUTRIGGER__APP__ROUTES"
 
 
 def typed(kind, count, keys=None, value=b"{}"):
@@ -45,6 +50,72 @@ def test_a_dropped_record_settles_without_a_request_and_is_counted(kafka, topic,
     app.assert_once_in_order(kept)
     running.wait_metric("records_settled_total", 101, topic=topic, outcome="dropped")
     running.wait_metric("records_settled_total", 3, topic=topic, outcome="delivered")
+
+
+@pytest.mark.parametrize("source", ["file", "variable"])
+def test_an_empty_condition_is_refused_since_it_would_match_everything(sidecar, source):
+    conditions = [
+        {"topic": ""},
+        {"topic": None},
+        {"topic": "^"},
+        {"headers": {}},
+        {"headers": None},
+        {"headers": {"type": None}},
+        {"headers": {"type": ""}},
+        {"tombstone": None},
+    ]
+    for condition in conditions:
+        routes = [{"headers": {"type": "ping"}, "drop": True}, {**condition, "drop": True}]
+        given = {"file": {"app": {"routes": routes}}, "variable": {"env": {ROUTES_VARIABLE: json.dumps(routes)}}}
+
+        error = sidecar(start=False, **given[source]).cli("check", expect=2).stderr
+
+        [key] = condition
+        assert f"app.routes[1].{key}" in error, condition
+
+
+def test_a_route_may_match_tombstones_or_all_but_them_or_everything(kafka, topic, app, sidecar):
+    routes = [
+        {"tombstone": False, "headers": {"type": "order"}, "url": f"{app.origin}/orders"},
+        {"tombstone": True, "url": f"{app.origin}/deleted"},
+        {"url": f"{app.origin}/rest"},
+    ]
+    cases = [
+        (None, "order", "/deleted"),
+        (b"", "order", "/orders"),
+        (b"{}", "order", "/orders"),
+        (None, "note", "/deleted"),
+        (b"", "note", "/rest"),
+    ]
+    records = kafka.produce(topic, [Record(value, "key", [("type", kind)]) for value, kind, _ in cases])
+    sidecar(app={"routes": routes})
+
+    assert [request.path for request in app.wait_delivered(records)] == [path for *_, path in cases]
+
+
+def test_the_routes_that_check_prints_load_again(topic, app, sidecar, tmp_path):
+    routes = [
+        {"topic": topic, "drop": True},
+        {"headers": {"type": "note"}, "content_type": "text/plain"},
+        {"tombstone": False, "url": f"{app.origin}/live"},
+        {"drop": True},
+    ]
+    printed = sidecar(start=False, app={"routes": routes}).cli("check").stdout
+    (tmp_path / "printed.yaml").write_text(printed)
+
+    assert outrigger("check", "-c", tmp_path / "printed.yaml").stdout == printed
+    assert "tombstone: false" in printed
+
+
+def test_check_warns_of_a_route_for_a_topic_that_is_not_read(sidecar):
+    topics = ["orders", "ordres", "audit-eu", "^ord.*", "^audit-e.*", "audit"]
+    routes = [{"topic": topic, "drop": True} for topic in topics]
+
+    warnings = (
+        sidecar(start=False, kafka={"topics": ["orders", "^audit-.*"]}, app={"routes": routes}).cli("check").stderr
+    )
+
+    assert [topic for n, topic in enumerate(topics) if f"app.routes[{n}].topic" in warnings] == ["ordres", "audit"]
 
 
 def test_a_chunked_message_is_routed_by_the_headers_of_its_first_chunk(kafka, topic, group, app, sidecar):

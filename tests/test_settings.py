@@ -3,13 +3,12 @@
 import codecs
 import json
 import re
-import subprocess
 
 import pytest
 import yaml
 
 from harness.kafka import numbered
-from harness.sidecar import BINARY, environment, merge, outrigger
+from harness.sidecar import launch, merge, outrigger
 from harness.util import ROOT, free_port
 
 EXAMPLE = ROOT / "config" / "outrigger.yaml"
@@ -71,10 +70,59 @@ def test_a_misspelt_variable_is_refused(run):
     assert "workers.concurency" in run({}, env={"OUTRIGGER__WORKERS__CONCURENCY": "8"}, expect=2).stderr
 
 
-def test_variables_that_kubernetes_adds_for_a_service_named_outrigger_are_ignored(run):
-    service = {"OUTRIGGER_PORT": "tcp://127.0.0.1:9464", "OUTRIGGER_SERVICE_HOST": "127.0.0.1"}
+@pytest.mark.parametrize(
+    ("wrong", "right", "code"),
+    [
+        ("OUTRIGGER_APP_TIMEOUT", "OUTRIGGER__APP__TIMEOUT", 0),
+        ("OUTRIGGER_APP__TIMEOUT", "OUTRIGGER__APP__TIMEOUT", 0),
+        ("OUTRIGGER_KAFKA_BROKERS", "OUTRIGGER__KAFKA__BROKERS", 0),
+        ("OUTRIGGER_DEAD_LETTER_TOPIC", "OUTRIGGER__DEAD_LETTER__TOPIC", 0),
+        ("OUTRIGGER__APP_TIMEOUT", "OUTRIGGER__APP__TIMEOUT", 2),
+    ],
+)
+def test_a_variable_with_too_few_underscores_is_told_its_right_name(run, wrong, right, code):
+    done = run({}, env={wrong: MARKER}, expect=code)
 
-    assert run({}, env=service).stdout == run({}).stdout
+    assert right in done.stderr
+    assert MARKER not in done.stdout + done.stderr
+
+
+def test_a_missing_setting_whose_variable_is_misspelt_is_told_the_right_name():
+    error = outrigger("run", env={"OUTRIGGER_APP_URL": "http://127.0.0.1/"}, expect=2).stderr
+
+    assert "OUTRIGGER_APP_URL" in error and "OUTRIGGER__APP__URL" in error
+
+
+def test_a_settings_file_in_the_working_folder_is_not_read_but_pointed_out(tmp_path):
+    (tmp_path / "outrigger.yaml").write_text(EXAMPLE.read_text())
+
+    for command in ("check", "run"):
+        error = outrigger(command, cwd=tmp_path, expect=2).stderr
+        assert "outrigger.yaml" in error and re.search(r"(?<![\w-])-c\b", error), error
+
+
+def test_the_longest_backoff_is_never_below_the_first(run):
+    def longest(retry):
+        return effective(run({"retry": retry}))["retry"]["max_backoff"]
+
+    assert longest({"backoff": "1s"}) == "30s"
+    assert longest({"backoff": "10m"}) == "10m"
+    assert longest({"backoff": "10m", "max_backoff": "10m"}) == "10m"
+    assert "retry.max_backoff" in run({"retry": {"backoff": "10m", "max_backoff": "30s"}}, expect=2).stderr
+
+
+def test_variables_that_kubernetes_adds_for_a_service_named_outrigger_are_ignored(run):
+    service = {
+        "OUTRIGGER_PORT": "tcp://127.0.0.1:9464",
+        "OUTRIGGER_PORT_9464_TCP": "tcp://127.0.0.1:9464",
+        "OUTRIGGER_PORT_9464_TCP_ADDR": "127.0.0.1",
+        "OUTRIGGER_SERVICE_HOST": "127.0.0.1",
+        "OUTRIGGER_SERVICE_PORT": "9464",
+    }
+
+    done = run({}, env=service)
+
+    assert (done.stdout, done.stderr) == (run({}).stdout, run({}).stderr)
 
 
 @pytest.mark.parametrize(
@@ -235,7 +283,7 @@ def test_variables_alone_suffice(kafka, topic, group, app):
     }
     records = kafka.produce(topic, numbered(10))
 
-    with subprocess.Popen([BINARY, "run"], env=environment(variables)) as process:
+    with launch("run", env=variables) as process:
         try:
             app.wait_delivered(records)
         finally:
