@@ -6,7 +6,10 @@ import pytest
 
 from harness.app import App
 from harness.kafka import Cluster, Kafka
+from harness.old_kafka import OldCluster
+from harness.proxy import ProxiedCluster
 from harness.sidecar import Sidecar
+from harness.traffic import Traffic
 from harness.util import unique
 
 BROKER = pytest.StashKey[Cluster]()
@@ -56,6 +59,27 @@ def kafka(pytestconfig):
     return Kafka(worker["bootstrap"] if worker else shared_broker(pytestconfig))
 
 
+@pytest.fixture(scope="session")
+def old_kafka():
+    """Kafka 2.7. A module that wants its topics there overrides `kafka` with it."""
+    with OldCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def proxied_kafka():
+    """Two brokers, of which the second holds nothing. A module that uses `proxy` overrides `kafka` with it."""
+    with ProxiedCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def proxy(proxied_kafka):
+    """A sidecar whose `kafka.brokers` is `proxy.bootstrap` reaches each broker only through it."""
+    with proxied_kafka.proxy() as proxy:
+        yield proxy
+
+
 @pytest.fixture
 def group():
     return unique("group")
@@ -84,6 +108,11 @@ def make_app():
 def app(make_app):
     """Answers 200 until the test sets `app.handler`."""
     return make_app()
+
+
+@pytest.fixture
+def traffic(kafka, topic, group, dead_letter_topic, app):
+    return Traffic(kafka, topic, group, dead_letter_topic, app)
 
 
 @pytest.fixture

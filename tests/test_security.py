@@ -1,103 +1,25 @@
 """Each way to reach a secured cluster, for the consumer and the producer, and credentials that change underway."""
 
-import base64
 import json
-import time
 from contextlib import closing
 from http.client import HTTPConnection
-from urllib.parse import parse_qs
 
 import pytest
 
 from harness.app import Answer
 from harness.check import failed_check
-from harness.kafka import Record, numbered
-from harness.secure import BRIEF_LOGIN, PLAIN_USERS, Authority, SecretVolume, token
+from harness.kafka import Record
+from harness.secure import ALICE, BRIEF_LOGIN, PLAIN_USERS, Authority, SecretVolume, token
 from harness.util import free_port, holds_for, unique, wait_until
 
 pytest_plugins = ["harness.secure"]
 
 SCRAM = ["SCRAM-SHA-256", "SCRAM-SHA-512"]
-ALICE = {"mechanism": "PLAIN", "username": "alice", "password": PLAIN_USERS["alice"]}
 
 
 @pytest.fixture
 def kafka(secure_kafka):
     return secure_kafka
-
-
-@pytest.fixture
-def user(kafka, topic, dead_letter_topic):
-    """A new name, and the only one that may use the topics."""
-    name = unique("user")
-    kafka.restrict(topic, name)
-    kafka.restrict(dead_letter_topic, name)
-    return name
-
-
-class Traffic:
-    """Good records show that the consumer works; the dead letters of bad ones show that the producer does."""
-
-    def __init__(self, kafka, topic, group, dead_letter_topic, app):
-        self.kafka, self.topic, self.group, self.dead_letter_topic, self.app = (
-            kafka,
-            topic,
-            group,
-            dead_letter_topic,
-            app,
-        )
-        self.producer, self.good, self.bad = kafka.producer(), [], []
-        app.handler = lambda request: 422 if request.body == b"bad" else Answer(delay=0.02)
-
-    def send(self):
-        self.good += self.kafka.send(self.producer, self.topic, numbered(10, keys=3, start=len(self.good)))
-        self.bad += self.kafka.send(self.producer, self.topic, [Record(b"bad")])
-
-    def flow_for(self, seconds):
-        end = time.monotonic() + seconds
-        while time.monotonic() < end:
-            self.send()
-            time.sleep(0.2)
-
-    def assert_all_settles(self):
-        self.send()
-        self.kafka.wait_caught_up(self.group, self.topic)
-        self.app.assert_once_in_order(self.good)
-        letters = self.kafka.read(self.dead_letter_topic)
-        assert {int(letter.header("dead-letter-offset")) for letter in letters} == {bad.offset for bad in self.bad}
-
-
-@pytest.fixture
-def traffic(kafka, topic, group, dead_letter_topic, app):
-    return Traffic(kafka, topic, group, dead_letter_topic, app)
-
-
-@pytest.fixture
-def connect(kafka, dead_letter_topic, sidecar):
-    """Starts a sidecar on a listener. Other keywords go in the section `kafka`."""
-
-    def start(listener, start=True, **settings):
-        # Bad records that pile up during a pause must not pass for an outage.
-        sections = {"dead_letter": {"topic": dead_letter_topic}, "retry": {"outage_after": 1000}}
-        return sidecar(start, kafka=kafka.settings(listener, **settings), **sections)
-
-    return start
-
-
-@pytest.fixture
-def token_endpoint(make_app, user):
-    """Gives tokens of `lifetime` seconds to the client `user` with the secret `s3cret/+`."""
-
-    def answer(request):
-        basic = base64.b64decode((request.header("authorization") or "").removeprefix("Basic ")).decode()
-        form = parse_qs(request.body.decode())
-        if basic != f"{user}:s3cret/+" or form["grant_type"] != ["client_credentials"]:
-            return Answer(401, body=b'{"error":"invalid_client"}')
-        granted = {"access_token": token(user, lifetime), "token_type": "Bearer", "expires_in": lifetime}
-        return Answer(headers={"content-type": "application/json"}, body=json.dumps(granted).encode())
-
-    lifetime = 4
-    return make_app(answer), lifetime
 
 
 def test_tls(connect, traffic):
@@ -136,50 +58,6 @@ def test_a_token_file_is_read_again_before_its_token_expires(connect, traffic, u
 
     volume.swap({"token": token(user)})
     traffic.flow_for(lifetime)
-
-    traffic.assert_all_settles()
-
-
-def test_oidc_tokens_are_fetched_and_renewed(connect, traffic, user, token_endpoint):
-    endpoint, lifetime = token_endpoint
-    client = {"username": user, "password": "s3cret/+", "token_url": endpoint.url, "scope": "kafka read"}
-    connect("BRIEF", sasl={"mechanism": "OAUTHBEARER", **client})
-    traffic.assert_all_settles()
-
-    traffic.flow_for(lifetime)
-
-    traffic.assert_all_settles()
-    assert all(parse_qs(request.body.decode())["scope"] == ["kafka read"] for request in endpoint.requests)
-
-
-def test_oidc_by_librdkafkas_own_properties(connect, traffic, user, token_endpoint):
-    client = {
-        "method": "oidc",
-        "client.id": user,
-        "client.secret": "s3cret/+",
-        "token.endpoint.url": token_endpoint[0].url,
-    }
-    properties = {f"sasl.oauthbearer.{name}": value for name, value in client.items()}
-    connect("SASLTLS", sasl={"mechanism": "OAUTHBEARER"}, properties=properties)
-
-    traffic.assert_all_settles()
-
-
-def test_a_token_endpoint_may_have_a_private_authority(kafka, connect, traffic, user, token_endpoint, make_app):
-    endpoint = make_app(token_endpoint[0].handler, tls=kafka.authority.server_context())
-    client = {"mechanism": "OAUTHBEARER", "username": user, "password": "s3cret/+", "token_url": endpoint.url}
-    connect("SASLTLS", sasl=client, properties={"https.ca.location": kafka.authority.ca_file})
-
-    traffic.assert_all_settles()
-
-
-def test_a_token_endpoint_that_is_down_at_the_start_is_tried_again(connect, traffic, user, token_endpoint):
-    endpoint, _ = token_endpoint
-    endpoint.stop()
-    client = {"username": user, "password": "s3cret/+", "token_url": endpoint.url}
-    connect("SASLTLS", sasl={"mechanism": "OAUTHBEARER", **client}).wait_log("token")
-
-    endpoint.start()
 
     traffic.assert_all_settles()
 

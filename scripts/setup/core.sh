@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the tests' Python packages and Apache Kafka's jars under target/tools.
+# Installs the tests' Python packages and the jars of a new and an old Apache Kafka under target/tools.
 set -euo pipefail
 
 tools=target/tools
@@ -13,9 +13,15 @@ if ! cat tests/requirements/*.txt | cmp -s - "$tools/venv/installed"; then
   cat tests/requirements/*.txt >"$tools/venv/installed"
 fi
 
-if ! cmp -s tests/kafka/pom.xml "$tools/kafka/installed"; then
-  rm -rf "$tools/kafka"
-  mvn --quiet --batch-mode --file tests/kafka/pom.xml \
-    org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies -DoutputDirectory="$PWD/$tools/kafka"
-  cp tests/kafka/pom.xml "$tools/kafka/installed"
-fi
+install_jars() {
+  local pom=$1 directory=$2
+  if ! cmp -s "$pom" "$directory/installed"; then
+    rm -rf "$directory"
+    mvn --quiet --batch-mode --file "$pom" \
+      org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies -DoutputDirectory="$PWD/$directory"
+    cp "$pom" "$directory/installed"
+  fi
+}
+
+install_jars tests/kafka/pom.xml "$tools/kafka"
+install_jars tests/kafka/old/pom.xml "$tools/old-kafka"

@@ -24,7 +24,8 @@ from harness.util import MIB, TOOLS, free_port, now_ms, port_open, to_bytes, uni
 T = TypeVar("T")
 Properties = Mapping[str, Any]
 
-JAVA = ["java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{TOOLS}/kafka/*"]
+JVM = ["java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+JAVA = [*JVM, "-cp", f"{TOOLS}/kafka/*"]
 CLIENT_DEFAULTS = {"log_level": 0, "reconnect.backoff.max.ms": 500, "retry.backoff.ms": 20}
 
 
@@ -266,6 +267,7 @@ class Node:
     directory: Path
     ports: dict[str, int]
     jvm_args: Sequence[str]
+    java: Sequence[str]
     process: subprocess.Popen[bytes] | None = field(default=None, repr=False)
 
     @property
@@ -277,7 +279,7 @@ class Node:
         return (self.directory / "server.log").read_text(errors="replace")
 
     def start(self, wait: bool = True) -> None:
-        command = [*JAVA, "-Xmx512m", *self.jvm_args, "kafka.Kafka", str(self.properties_file)]
+        command = [*self.java, "-Xmx512m", *self.jvm_args, "kafka.Kafka", str(self.properties_file)]
         with (self.directory / "server.log").open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, stdin=subprocess.DEVNULL)
         if wait:
@@ -312,6 +314,8 @@ class Cluster(Kafka):
     brokers and this class always talk over the listener PLAINTEXT.
     """
 
+    java: Sequence[str] = JAVA
+
     def __init__(
         self,
         nodes: int = 1,
@@ -325,7 +329,7 @@ class Cluster(Kafka):
         self._properties = properties or {}
         self._format_args = format_args
         self.nodes = [
-            Node(n, self.directory / f"node-{n}", {name: free_port() for name in self._protocols}, jvm_args)
+            Node(n, self.directory / f"node-{n}", {name: free_port() for name in self._protocols}, jvm_args, self.java)
             for n in range(1, nodes + 1)
         ]
         super().__init__(self.address("PLAINTEXT"))
@@ -342,8 +346,7 @@ class Cluster(Kafka):
         for node in self.nodes:
             node.wait_listening()
         wait_until(lambda: len(_retry(lambda: self.admin.list_topics(timeout=5)).brokers) == len(self.nodes), "brokers")
-        # The first question about any group makes the offsets topic, which takes a while.
-        self.commits("warm-up", "")
+        self._make_offsets_topic()
         return self
 
     def stop(self) -> None:
@@ -369,15 +372,22 @@ class Cluster(Kafka):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _make_offsets_topic(self) -> None:
+        # The first question about any group makes it, which takes a while.
+        self.commits("warm-up", "")
+
     def _format(self) -> None:
         assert any(TOOLS.glob("kafka/*.jar")), "Kafka's jars are missing: run scripts/setup/core.sh"
         cluster_id = base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
         for node in self.nodes:
-            node.directory.mkdir()
-            node.properties_file.write_text("".join(f"{k}={v}\n" for k, v in self._server_properties(node).items()))
+            self._write_properties(node)
             tool = ["kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", str(node.properties_file)]
             done = subprocess.run([*JAVA, *node.jvm_args, *tool, *self._format_args], capture_output=True, text=True)
             assert done.returncode == 0, f"could not format Kafka's storage:\n{done.stdout}{done.stderr[-4000:]}"
+
+    def _write_properties(self, node: Node) -> None:
+        node.directory.mkdir()
+        node.properties_file.write_text("".join(f"{k}={v}\n" for k, v in self._server_properties(node).items()))
 
     def _server_properties(self, node: Node) -> Properties:
         replicas = min(len(self.nodes), 3)

@@ -9,7 +9,7 @@ import json
 import ssl
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,10 +17,12 @@ import pytest
 from confluent_kafka import admin
 
 from harness.kafka import Cluster
+from harness.sidecar import Sidecar
 from harness.util import unique, wait_until
 
 # Passwords that a careless reader turns into numbers, variables, comments, maps or lists.
 PLAIN_USERS = {"alice": "alice-password", "zero": "012345", "float": "1e5", "signs": "a$b#c:d,e"}
+ALICE = {"mechanism": "PLAIN", "username": "alice", "password": PLAIN_USERS["alice"]}
 # On the listener BRIEF, a login holds for this many seconds; then the client must log in again.
 BRIEF_LOGIN = 2
 
@@ -159,3 +161,26 @@ def authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
 def secure_kafka(authority: Authority) -> Iterator[SecureCluster]:
     with SecureCluster(authority) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def user(secure_kafka: SecureCluster, topic: str, dead_letter_topic: str) -> str:
+    """A new name, and the only one that may use the topics."""
+    name = unique("user")
+    secure_kafka.restrict(topic, name)
+    secure_kafka.restrict(dead_letter_topic, name)
+    return name
+
+
+@pytest.fixture
+def connect(
+    secure_kafka: SecureCluster, dead_letter_topic: str, sidecar: Callable[..., Sidecar]
+) -> Callable[..., Sidecar]:
+    """Starts a sidecar on a listener. Other keywords go in the section `kafka`."""
+
+    def start(listener: str, start: bool = True, env: Mapping[str, str] | None = None, **settings: Any) -> Sidecar:
+        # Bad records that pile up during a pause must not pass for an outage.
+        sections = {"dead_letter": {"topic": dead_letter_topic}, "retry": {"outage_after": 1000}}
+        return sidecar(start, env, kafka=secure_kafka.settings(listener, **settings), **sections)
+
+    return start
