@@ -51,7 +51,7 @@ workers:
 retry:
   attempts: 10
   backoff: 500ms
-  max_backoff: 30s
+  # max_backoff: 30s # or retry.backoff, if that is longer
   outage_after: 10 # first tries that fail in a row; then the app counts as down
 
 # Without this, nothing is given up: a failing record holds its key until it is mended or skipped.
@@ -77,13 +77,13 @@ commit:
 #   timeout: 35s # app.timeout plus 5s if unset
 
 admin:
-  listen: 0.0.0.0:9464
+  listen: "[::]:9464" # IPv6 and IPv4
 
 publish: # for publish.listen and the produce command
   # listen: 127.0.0.1:9465
-  encoding: zlib
+  encoding: auto # compresses only what does not fit one record; or none, or a codec
   level: 5
-  min_size: 4096
+  min_size: 4096 # for a named codec
 
 log:
   level: info

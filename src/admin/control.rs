@@ -1,6 +1,7 @@
 //! The control socket. It is not on the admin port, because a service mesh makes remote callers look local.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Command, Drain, Handle};
 use crate::config::{Admin, Listen};
-use crate::net::{Listener, Response, Target, text};
+use crate::net::{Crowd, Listener, Response, Target, text};
 
 /// A drain is bounded by the sidecar's own `drain.timeout`, which the command may not know.
 const ORDER_TIMEOUT: Duration = Duration::from_hours(24);
@@ -28,21 +29,25 @@ pub enum Order {
 
 /// An abstract socket needs no writable folder, and leaves nothing behind after a crash.
 fn socket(settings: &Admin, bound: Option<SocketAddr>) -> Listen {
-    let name = format!(
-        "outrigger-{:08x}.sock",
-        crc32fast::hash(bound.map_or(settings.listen.clone(), Listen::Tcp).to_string().as_bytes())
-    );
+    let listen = match bound.map_or(settings.listen.clone(), Listen::Tcp) {
+        // Whether `[::]` was bound as such depends on the system, which a command cannot know.
+        Listen::Tcp(address) if address.ip().is_unspecified() => {
+            Listen::Tcp((Ipv4Addr::UNSPECIFIED, address.port()).into())
+        }
+        listen => listen,
+    };
+    let name = format!("outrigger-{:08x}.sock", crc32fast::hash(listen.to_string().as_bytes()));
     let default =
         || if cfg!(target_os = "linux") { format!("\0{name}").into() } else { std::env::temp_dir().join(&name) };
     Listen::Unix(settings.socket.clone().unwrap_or_else(default))
 }
 
-pub(super) async fn serve(settings: &Admin, bound: Option<SocketAddr>, handle: Handle) -> anyhow::Result<()> {
+pub(super) fn serve(settings: &Admin, bound: Option<SocketAddr>, handle: Handle) -> anyhow::Result<Arc<Crowd>> {
     let socket = socket(settings, bound);
-    let listener =
-        Listener::bind(&socket).await.with_context(|| format!("cannot listen on admin.socket ({socket})"))?;
-    listener.for_own_user().serve(move |request| obey(request, handle.clone()));
-    Ok(())
+    let listener = Listener::bind(&socket).with_context(|| format!("cannot listen on admin.socket ({socket})"))?;
+    let crowd = Crowd::new(32, 32, Duration::from_millis(100));
+    listener.for_own_user().serve(crowd.clone(), move |request| obey(request, handle.clone()));
+    Ok(crowd)
 }
 
 async fn obey(request: Request<Incoming>, handle: Handle) -> Response {

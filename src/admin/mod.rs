@@ -4,17 +4,19 @@ mod control;
 mod endpoints;
 mod status;
 
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use control::{Order, send_order};
-pub use endpoints::serve;
+pub use endpoints::{Serving, serve};
 pub use status::{Status, fetch_status};
 
+use crate::lock;
 use crate::telemetry::Snapshot;
 
 pub enum Command {
-    /// Answered by the sidecar's own loop, which shows that it turns.
-    Ping(oneshot::Sender<()>),
     Snapshot(oneshot::Sender<Snapshot>),
     Order(Order, oneshot::Sender<Result<(), String>>),
 }
@@ -26,11 +28,30 @@ pub enum Drain {
     Over,
 }
 
+/// When the sidecar's loop last turned, which it does at least once a second.
+#[derive(Clone)]
+pub struct Pulse(Arc<Mutex<Instant>>);
+
+impl Pulse {
+    pub fn starting_now() -> Self {
+        Self(Arc::new(Mutex::new(Instant::now())))
+    }
+
+    pub fn beat(&self, now: Instant) {
+        *lock(&self.0) = now;
+    }
+
+    fn silence(&self) -> Duration {
+        lock(&self.0).elapsed()
+    }
+}
+
 /// The way to a running sidecar.
 #[derive(Clone)]
 pub struct Handle {
     pub commands: mpsc::UnboundedSender<Command>,
     pub drain: watch::Receiver<Drain>,
+    pub pulse: Pulse,
 }
 
 impl Handle {

@@ -48,32 +48,38 @@ pub struct Oldest {
     pub last_error: Option<Arc<str>>,
 }
 
-impl From<Snapshot> for Status {
-    fn from(mut snapshot: Snapshot) -> Self {
-        snapshot.partitions.sort_by(|one, other| one.origin.cmp(&other.origin));
-        let apps = snapshot.apps.into_iter().map(|(url, app)| App {
-            url,
+impl From<&Snapshot> for Status {
+    fn from(snapshot: &Snapshot) -> Self {
+        let apps = snapshot.apps.iter().map(|(url, app)| App {
+            url: url.clone(),
             available: app.available,
             limit: app.limit,
             in_flight: app.in_flight,
         });
-        let partitions = snapshot.partitions.into_iter().map(|partition| Partition {
+        let mut partitions: Vec<_> = snapshot.partitions.iter().collect();
+        partitions.sort_by_key(|partition| &partition.origin);
+        let partitions = partitions.into_iter().map(|partition| Partition {
             topic: partition.origin.topic.clone(),
             partition: partition.origin.partition,
             committed: partition.committed,
             log_end: partition.log_end,
             lag: partition.lag,
             pending: partition.pending,
-            oldest: partition.oldest.map(|oldest| Oldest {
+            oldest: partition.oldest.as_ref().map(|oldest| Oldest {
                 offset: oldest.offset,
                 age_seconds: oldest.age.as_millis() as f64 / 1000.0,
                 state: oldest.state.into(),
                 attempts: oldest.attempts,
-                last_error: oldest.last_error,
+                last_error: oldest.last_error.clone(),
             }),
         });
-        let Snapshot { group, state, kafka_available, .. } = snapshot;
-        Self { group, state, kafka_available, apps: apps.collect(), partitions: partitions.collect() }
+        Self {
+            group: snapshot.group.clone(),
+            state: snapshot.state,
+            kafka_available: snapshot.kafka_available,
+            apps: apps.collect(),
+            partitions: partitions.collect(),
+        }
     }
 }
 

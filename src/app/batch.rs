@@ -1,18 +1,15 @@
-//! The `json` format: a batch's body, and the `failed` list of its answer.
+//! The `json` format: a batch's body.
 
-use std::collections::HashMap;
 use std::io::{self, Read};
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use serde::Deserialize;
 
-use super::answer::failure;
-use super::headers::printable;
+use super::headers::own_content_type;
 use super::json_check::{is_json, is_json_stream, is_json_type};
 use super::routes::App;
-use crate::engine::{Answer, Class, Delivery, Failure};
-use crate::net::{Frame, Outbound, Reply};
+use crate::engine::Delivery;
+use crate::net::{Frame, Outbound};
 use crate::payload::{BLOCK, Body, fill};
 
 /// Larger values are streamed, not copied into the batch.
@@ -33,7 +30,7 @@ pub(super) fn encode(app: &App, deliveries: &[Delivery]) -> io::Result<Outbound>
         app.write_id(delivery, &mut batch.text);
         batch.head(delivery)?;
         if delivery.message.head.value().is_some() {
-            let own_type = printable(delivery.message.head.header("content-type"));
+            let own_type = own_content_type(&delivery.message.head);
             batch.value(
                 &delivery.message.body,
                 is_json_type(own_type.unwrap_or(app.rules[delivery.rule].content_type.as_bytes())),
@@ -152,53 +149,4 @@ impl<R: Read> Read for Base64<R> {
         }
         self.encoded.read(buffer)
     }
-}
-
-#[derive(Deserialize)]
-struct Results {
-    failed: Option<Vec<Failed>>,
-}
-
-#[derive(Deserialize)]
-struct Failed {
-    id: String,
-    status: Option<u16>,
-    /// Whatever else the app says of it goes into its dead letter.
-    #[serde(flatten)]
-    rest: serde_json::Map<String, serde_json::Value>,
-}
-
-/// What a 2xx says of a batch.
-pub(super) fn outcomes(app: &App, deliveries: &[Delivery], reply: &Reply) -> Answer {
-    if !reply.truncated && memchr::memmem::find(&reply.body, b"\"failed\"").is_none() {
-        return Answer::Done;
-    }
-    match failures(app, deliveries, reply) {
-        Some(failures) if failures.is_empty() => Answer::Done,
-        Some(failures) => Answer::Partly(failures),
-        None => Answer::Failed(Failure::new(Class::Failed, "the answer's failed list cannot be read")),
-    }
-}
-
-fn failures(app: &App, deliveries: &[Delivery], reply: &Reply) -> Option<Vec<(usize, Failure)>> {
-    if !reply.truncated && !reply.body.trim_ascii_start().starts_with(b"{") && is_json(&reply.body) {
-        return Some(Vec::new());
-    }
-    let results: Results = serde_json::from_slice(&reply.body).ok()?;
-    let mut positions: HashMap<Vec<u8>, Vec<usize>> = HashMap::new();
-    for (position, delivery) in deliveries.iter().enumerate() {
-        let mut id = Vec::new();
-        app.write_id(delivery, &mut id);
-        positions.entry(id).or_default().push(position);
-    }
-    let mut failures = Vec::new();
-    for Failed { id, status, rest } in results.failed.unwrap_or_default() {
-        let status = hyper::StatusCode::from_u16(status.unwrap_or(500)).ok()?;
-        let excerpt = if rest.is_empty() { Vec::new() } else { serde_json::to_vec(&rest).ok()? };
-        let positions = positions.get(id.as_bytes())?.iter().filter(|_| !status.is_success());
-        failures.extend(positions.map(|&position| (position, failure(status, &reply.headers, &excerpt))));
-    }
-    failures.sort_by_key(|(position, _)| *position);
-    failures.dedup_by_key(|(position, _)| *position);
-    Some(failures)
 }

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use bytes::{BufMut, BytesMut};
 use hyper::header::HeaderName;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode_byte, utf8_percent_encode};
 
-use super::headers::Headers;
+use super::headers::{Headers, own_content_type};
 use super::request::record_header;
 use crate::engine::Delivery;
 use crate::payload::Record;
@@ -17,10 +18,7 @@ const LAST_TIMESTAMP: u64 = 253_402_300_799_999;
 
 pub(super) fn describe(group: &str, delivery: &Delivery, headers: &mut Headers) {
     let record = &delivery.message.head;
-    if record
-        .header("content-type")
-        .is_some_and(|kind| strip_prefix(kind.trim_ascii(), "application/cloudevents").is_some())
-    {
+    if own_content_type(record).is_some_and(|kind| strip_prefix(kind, "application/cloudevents").is_some()) {
         // Any `ce-` header would make an SDK read the event in binary mode.
         record.headers().for_each(|header| record_header(header, headers));
     } else if REQUIRED.iter().all(|name| record.header(name).is_some()) {
@@ -40,8 +38,33 @@ fn strip_prefix<'a>(text: &'a [u8], prefix: &str) -> Option<&'a [u8]> {
 fn attribute(headers: &mut Headers, prefix: &str, name: &[u8], value: Option<&[u8]>) {
     if let Some(name) = headers.name(prefix, name, None) {
         headers.map.remove(&name);
-        headers.bytes(name, String::from_utf8_lossy(value.unwrap_or_default()).as_bytes());
+        let text = String::from_utf8_lossy(value.unwrap_or_default());
+        // These two are URIs, and SDKs refuse an event whose URI holds a space.
+        if text.contains(' ') && (name == "ce-source" || name == "ce-dataschema") {
+            return headers.bytes(name, text.as_bytes());
+        }
+        headers.write(name, |buffer| escape(&text, buffer));
     }
+}
+
+/// Most SDKs hand an attribute to the app without decoding it, so only this is escaped: what HTTP cannot carry, the
+/// spaces that it would trim, and a `%` that those who do decode would take for an escape.
+fn escape(text: &str, buffer: &mut BytesMut) {
+    let bytes = text.as_bytes();
+    let mut written = 0;
+    for (index, &byte) in bytes.iter().enumerate() {
+        let must_escape = match byte {
+            b' ' => index == 0 || index == bytes.len() - 1,
+            b'%' => bytes.get(index + 1..index + 3).is_some_and(|next| next.iter().all(u8::is_ascii_hexdigit)),
+            _ => !byte.is_ascii_graphic(),
+        };
+        if must_escape {
+            buffer.put_slice(&bytes[written..index]);
+            buffer.put_slice(percent_encode_byte(byte).as_bytes());
+            written = index + 1;
+        }
+    }
+    buffer.put_slice(&bytes[written..]);
 }
 
 fn binary(record: &Record, headers: &mut Headers) {
@@ -57,7 +80,7 @@ fn binary(record: &Record, headers: &mut Headers) {
 fn plain(group: &str, delivery: &Delivery, headers: &mut Headers) {
     let record = &delivery.message.head;
     let (partition, offset) = (delivery.origin.partition, record.offset);
-    let mut set = |name: HeaderName, value: &str| headers.bytes(name, value.as_bytes());
+    let mut set = |name: HeaderName, value: &str| headers.write(name, |buffer| escape(value, buffer));
     macro_rules! set {
         ($name:literal, $value:expr) => {
             set(const { HeaderName::from_static($name) }, $value)

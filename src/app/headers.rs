@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 
 use crate::payload::Record;
 
-/// As the CloudEvents HTTP binding has it; bytes past ASCII are always escaped.
+/// Bytes past ASCII are always escaped.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 
 pub const KEY: HeaderName = HeaderName::from_static("kafka-key");
@@ -83,6 +83,26 @@ pub(super) fn printable(value: Option<&[u8]>) -> Option<&[u8]> {
         .filter(|value| !value.is_empty() && value.iter().all(|byte| matches!(byte, b' '..=b'~')))
 }
 
+/// The media type that a record names for itself. Spring calls the header `contentType`, and writes it as JSON.
+pub(super) fn own_content_type(record: &Record) -> Option<&[u8]> {
+    ["content-type", "contentType"].into_iter().find_map(|name| media_type(record.header(name)))
+}
+
+/// A header's value without any quotes around it, if that is `type/subtype` and perhaps parameters.
+pub(super) fn media_type(value: Option<&[u8]>) -> Option<&[u8]> {
+    let value = match printable(value)? {
+        [b'"', inner @ .., b'"'] | [b'\'', inner @ .., b'\''] => inner.trim_ascii(),
+        value => value,
+    };
+    let essence = value.split(|&byte| byte == b';').next()?.trim_ascii_end();
+    let (kind, subtype) = essence.split_at(essence.iter().position(|&byte| byte == b'/')?);
+    // The characters that RFC 6838 allows in a name.
+    let is_name = |name: &[u8]| {
+        !name.is_empty() && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"!#$&-^_.+".contains(byte))
+    };
+    (is_name(kind) && is_name(&subtype[1..])).then_some(value)
+}
+
 /// Whether this is a `traceparent` as W3C Trace Context defines it.
 pub(super) fn is_traceparent(value: &[u8]) -> bool {
     let mut fields = value.split(|&byte| byte == b'-');
@@ -118,4 +138,25 @@ pub fn to_record(headers: &HeaderMap) -> Result<Record, &'static str> {
     let tombstone = headers.get(TOMBSTONE).is_some_and(|value| value == "true");
     let own = own.iter().map(|(name, value)| (name.as_bytes(), Some(&value[..])));
     Ok(Record::new(headers.get(KEY).map(unescape).as_deref(), (!tombstone).then_some(&[]), own))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::media_type;
+
+    #[test]
+    fn only_a_media_type_is_a_content_type() {
+        for (value, expected) in [
+            ("text/plain", Some("text/plain")),
+            ("\"application/json\"", Some("application/json")),
+            (" text/csv; charset=\"utf-8\" ", Some("text/csv; charset=\"utf-8\"")),
+            ("json", None),
+            ("*/*", None),
+            ("text/plain, text/html", None),
+            (r#"{"type":"application","subtype":"json"}"#, None),
+            ("\"", None),
+        ] {
+            assert_eq!(media_type(Some(value.as_bytes())), expected.map(str::as_bytes), "{value}");
+        }
+    }
 }

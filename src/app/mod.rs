@@ -3,6 +3,7 @@
 mod answer;
 mod batch;
 mod cloudevents;
+mod failed_list;
 pub mod headers;
 mod json_check;
 mod request;

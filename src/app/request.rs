@@ -6,7 +6,9 @@ use bytes::{BufMut, BytesMut};
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::{Method, Request};
 
-use super::headers::{Headers, KEY, RECORD_HEADER, TOMBSTONE, Unsendable, escape, is_traceparent, printable};
+use super::headers::{
+    Headers, KEY, RECORD_HEADER, TOMBSTONE, Unsendable, escape, is_traceparent, media_type, own_content_type, printable,
+};
 use super::routes::App;
 use super::{batch, cloudevents};
 use crate::config::Format;
@@ -74,9 +76,11 @@ impl App {
     fn describe(&self, delivery: &Delivery, headers: &mut Headers) {
         let record = &delivery.message.head;
         let is_event = self.format == Format::Cloudevents;
-        let own_type = printable(record.header("content-type"));
-        match own_type.or_else(|| printable(record.header("ce_datacontenttype")).filter(|_| is_event)) {
+        let event_type = || media_type(record.header("ce_datacontenttype")).filter(|_| is_event);
+        match own_content_type(record).or_else(event_type) {
             Some(own) => headers.write(CONTENT_TYPE, |buffer| buffer.put_slice(own)),
+            // Nothing is not JSON, and servers that are told otherwise refuse it.
+            None if delivery.message.body.size() == 0 => {}
             None => headers.add(CONTENT_TYPE, self.rules[delivery.rule].content_type.clone()),
         }
         headers.bytes(TOPIC, delivery.origin.topic.as_bytes());
@@ -108,6 +112,15 @@ impl App {
         } else {
             record.headers().for_each(|header| record_header(header, headers));
         }
+    }
+
+    pub(super) fn ids(&self, deliveries: &[Delivery]) -> Vec<String> {
+        let id = |delivery| {
+            let mut id = Vec::new();
+            self.write_id(delivery, &mut id);
+            String::from_utf8_lossy(&id).into()
+        };
+        deliveries.iter().map(id).collect()
     }
 
     /// `topic/partition/offset/timestamp`, which needs no escaping in a header or in JSON.

@@ -65,10 +65,20 @@ impl App {
         })
     }
 
+    /// An endpoint's URL as it may be shown. URLs that differ only in what is masked are numbered.
+    pub fn name(&self, endpoint: usize) -> String {
+        let shown = self.targets[endpoint].url.to_string();
+        match self.targets[..endpoint].iter().filter(|earlier| earlier.url.to_string() == shown).count() {
+            0 => shown,
+            alike => format!("{shown}#{}", alike + 1),
+        }
+    }
+
     /// `None` if the record is dropped.
     pub fn route(&self, topic: &str, record: &Record) -> Option<Route> {
         let matches = |matcher: &config::Route| {
             matcher.topic.as_ref().is_none_or(|pattern| pattern.matches(topic))
+                && matcher.tombstone.is_none_or(|tombstone| tombstone == record.value().is_none())
                 && matcher.headers.iter().all(|(name, value)| record.header(name) == Some(value.as_bytes()))
         };
         let (index, rule) = self.rules.iter().enumerate().find(|(_, rule)| matches(&rule.matcher))?;

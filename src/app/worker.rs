@@ -12,7 +12,7 @@ use tokio::time::{Instant, Sleep};
 
 use super::request::RequestError;
 use super::routes::App;
-use super::{answer, batch};
+use super::{answer, batch, failed_list};
 use crate::config::Format;
 use crate::engine::{Answer, Class, Failure, Request};
 use crate::net::{Connection, ExchangeError, Outbound};
@@ -127,19 +127,21 @@ impl Worker {
                 (true, _) => 0,
                 (false, _) => MAX_DETAIL,
             };
-            let reply = match until(deadline.as_mut(), connection.exchange(outbound, keep)).await {
-                Some(Ok(reply)) => reply,
+            let reply = match connection.exchange(outbound, keep, deadline.as_mut()).await {
+                Ok(reply) => reply,
                 // The app may have closed it just as we used it.
-                Some(Err(ExchangeError::NoAnswer(_))) if !is_new => continue,
-                Some(Err(error)) => {
+                Err(ExchangeError::NoAnswer(_)) if !is_new => continue,
+                Err(ExchangeError::TimedOut) => {
+                    return failed(Class::TimedOut, "timeout: no whole answer within app.timeout");
+                }
+                Err(error) => {
                     let class = if matches!(error, ExchangeError::OwnBody(_)) { Class::NotSent } else { Class::Failed };
                     return failed(class, format_args!("{:#}", anyhow::Error::from(error)));
                 }
-                None => return failed(Class::TimedOut, "timeout: no whole answer within app.timeout"),
             };
             self.connection = Some(connection);
             return match (reply.status.is_success(), app.format) {
-                (true, Format::Json) => batch::outcomes(app, &request.deliveries, &reply),
+                (true, Format::Json) => failed_list::outcome(&reply, || app.ids(&request.deliveries)),
                 (true, _) => Answer::Done,
                 (false, _) => Answer::Failed(answer::failure(reply.status, &reply.headers, &reply.body)),
             };

@@ -2,12 +2,14 @@
 
 use std::io::Write;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
 use super::say;
+use super::table::tame;
 use crate::app::{App, Replaying};
-use crate::config::{self, Protocol, Settings, spelling};
-use crate::kafka::{Client, Connector, Consumer, Topic};
+use crate::config::{self, Settings};
+use crate::kafka::{self, Connector, Consumer};
+use crate::sidecar::{Finding, Verdict, examine_cluster, examine_spill};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -21,89 +23,38 @@ pub(super) async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::R
     if !arguments.connect {
         return Ok(());
     }
-    let mut report = Report::default();
-    if let Some(consumer) = report.add("brokers", brokers(settings)) {
-        let client = &consumer.client;
-        let names = report.add("kafka.topics", topic_names(settings, client)).unwrap_or_default();
-        let topics: Vec<_> =
-            names.iter().filter_map(|name| report.add(&format!("topic {name}"), topic(client, name, false))).collect();
-        if let Some(name) = &settings.dead_letter.topic {
-            report.add(&format!("dead_letter.topic {name}"), topic(client, name, true));
+    let mut findings = match cluster(settings) {
+        Ok(findings) => {
+            [Finding { subject: "brokers".into(), verdict: Verdict::Sound }].into_iter().chain(findings).collect()
         }
-        report.add(&format!("group {}", settings.kafka.group), group(settings, client, &topics));
-    }
+        failure => vec![Finding::of("brokers", failure)],
+    };
     let app = App::new(settings, Replaying::No)?;
-    for (endpoint, target) in app.targets.iter().enumerate() {
-        report.add(&format!("app {}", target.url), app.check_port(endpoint).await);
+    for endpoint in 0..app.targets.len() {
+        findings.push(Finding::of(format!("app {}", app.name(endpoint)), app.check_port(endpoint).await));
     }
     if settings.app.ready_url.is_some() {
-        report.add("app.ready_url", app.check_ready().await);
+        findings.push(Finding::of("app.ready_url", app.check_ready().await));
     }
-    report.add("buffer.spill_dir", tempfile::tempfile_in(settings.spill_dir()).context("cannot make a file there"));
-    ensure!(report.failed == 0, "{} of the checks failed", report.failed);
+    findings.push(examine_spill(settings));
+    findings.iter().for_each(show);
+    let failed = findings.iter().filter(|finding| matches!(finding.verdict, Verdict::Failed(_))).count();
+    ensure!(failed == 0, "{failed} of the checks failed");
     Ok(())
 }
 
-#[derive(Default)]
-struct Report {
-    failed: usize,
+fn cluster(settings: &Settings) -> Result<Vec<Finding>, kafka::Error> {
+    let connector = Connector::new(settings);
+    let consumer = Consumer::reader(&connector, &settings.kafka.group, || ())?;
+    examine_cluster(settings, &connector, &consumer.client)
 }
 
-impl Report {
-    /// The lines go to standard error, so that the output stays a settings file.
-    fn add<T>(&mut self, what: &str, result: anyhow::Result<T>) -> Option<T> {
-        self.failed += usize::from(result.is_err());
-        let _unheard = match &result {
-            Ok(_) => writeln!(std::io::stderr(), "ok      {what}"),
-            Err(error) => writeln!(std::io::stderr(), "FAILED  {what}: {error:#}"),
-        };
-        result.ok()
-    }
-}
-
-fn brokers(settings: &Settings) -> anyhow::Result<Consumer> {
-    let consumer = Consumer::reader(&Connector::new(settings), &settings.kafka.group, || ())?;
-    consumer.client.ping().map_err(|error| {
-        let text = error.to_string().to_lowercase();
-        let cause = match () {
-            () if text.contains("sasl authentication") || text.contains("oauthbearer token") => {
-                "the login failed (kafka.sasl)"
-            }
-            () if text.contains("handshake") || text.contains("certificate") => {
-                "TLS or the SASL handshake failed (kafka.tls, kafka.sasl)"
-            }
-            () => "the brokers are unreachable (kafka.brokers)",
-        };
-        anyhow::Error::from(error).context(cause)
-    })?;
-    Ok(consumer)
-}
-
-fn topic_names(settings: &Settings, client: &Client) -> anyhow::Result<Vec<std::sync::Arc<str>>> {
-    let names = client.topic_names(&settings.kafka.topics)?;
-    ensure!(!names.is_empty(), "no topic matches");
-    Ok(names)
-}
-
-fn topic(client: &Client, name: &str, to_write: bool) -> anyhow::Result<Topic> {
-    let topic = client.topic(name).map_err(|error| match error.is_denied() {
-        true => anyhow::Error::from(error).context("the right to describe it is missing"),
-        false => error.into(),
-    })?;
-    let (allowed, right) = if to_write { (topic.may_write, "write") } else { (topic.may_read, "read") };
-    ensure!(allowed, "not authorized: the right to {right} it is missing");
-    Ok(topic)
-}
-
-fn group(settings: &Settings, client: &Client, topics: &[Topic]) -> anyhow::Result<()> {
-    let group = client.group(&settings.kafka.group)?;
-    ensure!(group.may_read, "not authorized: the right to read it is missing");
-    client.committed(&topics.iter().flat_map(Topic::origins).collect::<Vec<_>>())?;
-    let ours = spelling(settings.kafka.assignor);
-    match group.assignor.filter(|_| settings.kafka.protocol == Protocol::Classic && !group.members.is_empty()) {
-        Some(theirs) if theirs != ours => {
-            anyhow::bail!("its members use the {theirs} assignor, and kafka.assignor is {ours}")
-        }
-        _ => Ok(()),
-    }
+/// The lines go to standard error, so that the output stays a settings file.
+fn show(Finding { subject, verdict }: &Finding) {
+    let line = match verdict {
+        Verdict::Sound => format!("ok      {subject}"),
+        Verdict::Doubtful(doubt) => format!("warning {subject}: {doubt}"),
+        Verdict::Failed(failure) => format!("FAILED  {subject}: {failure}"),
+    };
+    let _unheard = writeln!(std::io::stderr(), "{}", tame(&line));
 }

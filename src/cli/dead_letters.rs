@@ -32,6 +32,7 @@ pub(super) struct Arguments {
     /// Dead-lettered before this time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<i64>,
+    /// Only those with this reason
     #[arg(long, value_parser = PossibleValuesParser::new(Reason::ALL.map(Reason::name)))]
     reason: Option<String>,
 }

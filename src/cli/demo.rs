@@ -16,8 +16,8 @@ use crate::admin::{Command, Handle};
 use crate::config::{Listen, Settings, Span, TopicPattern, Url};
 use crate::kafka::EmbeddedBroker;
 use crate::lock;
-use crate::net::{Listener, Response, text};
-use crate::payload::{Body, Record};
+use crate::net::{Crowd, Listener, Response, text};
+use crate::payload::{Body, Encoding, PublishEncoding, Record};
 use crate::sidecar::{Member, Publisher};
 use crate::telemetry::Snapshot;
 
@@ -86,12 +86,14 @@ pub(super) async fn run(own: Settings, arguments: Arguments) -> anyhow::Result<(
     settings.kafka.topics = vec![TopicPattern::Name(TOPIC.into())];
     (settings.retry.backoff, settings.commit.interval) =
         (Span(Duration::from_millis(50)), Span(Duration::from_millis(100)));
+    settings.publish.encoding = PublishEncoding::Named(Encoding::Zlib);
     let seen = arguments.app_url.is_none().then(Arc::<Mutex<Seen>>::default);
     match seen.clone() {
         Some(seen) => {
-            let listener = Listener::bind(&Listen::Tcp(([127, 0, 0, 1], 0).into())).await?;
+            let listener = Listener::bind(&Listen::Tcp(([127, 0, 0, 1], 0).into()))?;
             settings.app.url = Some(Url(format!("http://{}/events", listener.address().context("no port")?).parse()?));
-            listener.serve(move |request| built_in_app(request, seen.clone()));
+            listener
+                .serve(Crowd::new(1024, 4, Duration::from_secs(1)), move |request| built_in_app(request, seen.clone()));
         }
         None => {
             (settings.app, settings.workers) =
@@ -112,11 +114,11 @@ pub(super) async fn run(own: Settings, arguments: Arguments) -> anyhow::Result<(
 
 async fn produce(settings: &Settings, messages: &[Message]) -> anyhow::Result<u64> {
     let publisher = Publisher::new(settings);
-    let sending = publisher.to(TOPIC)?;
+    let mut sending = publisher.to(TOPIC)?;
     let (mut records, mut chunked) = (0, 0);
     for Message { key, body } in messages {
         let head = Record::new(Some(key.as_bytes()), Some(&[]), std::iter::empty());
-        let own = publisher.send(&sending, head, Body::Memory(body.clone()), drop)?;
+        let own = publisher.send(&mut sending, head, Body::Memory(body.clone()), drop)?;
         (records, chunked) = (records + own, chunked + usize::from(own > 1));
     }
     sending.acknowledged().await?;

@@ -10,13 +10,14 @@ mod status;
 mod table;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Parser, Subcommand};
 
 use crate::admin::{Order, send_order};
 use crate::config::{self, LogLevel, Needs, Problems, Settings};
-use crate::{kafka, telemetry};
+use crate::kafka::{self, Uses};
+use crate::telemetry::{self, Stderr};
 
 /// A Kafka consumer sidecar: whole messages to your app over HTTP, in order, with nothing lost.
 #[derive(Parser)]
@@ -49,8 +50,11 @@ enum Command {
     Drain,
     /// Give up a pending message, to the dead-letter topic where there is one
     Skip {
+        /// The message's topic
         topic: String,
+        /// Its partition
         partition: i32,
+        /// Its offset, or that of any of its chunks; `status` shows the one that holds the commit
         offset: i64,
         /// Write no dead letter, for a message that the dead-letter topic will not take
         #[arg(long)]
@@ -77,6 +81,15 @@ impl Command {
         }
     }
 
+    fn uses(&self, settings: &Settings) -> Uses {
+        let is_sidecar = self.needs() == Needs::Everything;
+        let sidecar_writes = settings.dead_letter.topic.is_some() || settings.publish.listen.is_some();
+        Uses {
+            consumer: self.needs() >= Needs::Group,
+            producer: matches!(self, Self::Produce(_)) || is_sidecar && sidecar_writes,
+        }
+    }
+
     async fn run(self, settings: Settings) -> anyhow::Result<()> {
         let (order, done) = match self {
             Self::Run => return run::run(settings).await,
@@ -100,28 +113,47 @@ impl Command {
 
 /// The exit code: 2 for bad settings, 1 for any other failure.
 pub fn main() -> u8 {
-    let Err(error) = execute(Arguments::parse()) else { return 0 };
-    // Whoever read our output has had enough of it, as `head` does.
-    if error.downcast_ref::<OutputClosed>().is_some() {
-        return 0;
-    }
-    let _unheard = writeln!(io::stderr(), "outrigger: {error:#}");
-    if error.is::<Problems>() { 2 } else { 1 }
+    let code = match execute(Arguments::parse()) {
+        Ok(()) => 0,
+        // Whoever read our output has had enough of it, as `head` does.
+        Err(error) if error.is::<OutputClosed>() => 0,
+        Err(error) => {
+            let _unheard = Stderr.write_all(format!("outrigger: {error:#}\n").as_bytes());
+            if error.is::<Problems>() { 2 } else { 1 }
+        }
+    };
+    let _unheard = Stderr.flush();
+    code
 }
 
-fn execute(Arguments { config, command }: Arguments) -> anyhow::Result<()> {
-    let (settings, mut problems) = config::load(config.as_deref(), command.needs());
-    kafka::check_properties(&settings, &mut problems);
-    if !problems.0.is_empty() {
-        return Err(problems.into());
-    }
-    let level = match (settings.log.level, &command) {
+/// The settings, if they are sound. What is only doubtful about them is logged.
+fn load_settings(file: Option<&Path>, command: &Command) -> Result<Settings, Problems> {
+    let (settings, mut problems) = config::load(file, command.needs());
+    let level = match (settings.log.level, command) {
         // The built-in app fails on purpose, and the summary says so.
         (LogLevel::Info, Command::Demo(arguments)) if arguments.app_url.is_none() => LogLevel::Error,
         (LogLevel::Info, command) if !matches!(command, Command::Run) => LogLevel::Warn,
         (level, _) => level,
     };
     telemetry::init_log(&config::Log { level, ..settings.log });
+    kafka::check_settings(&settings, command.uses(&settings), &mut problems);
+    let mut warnings = config::misspelt_variables();
+    if command.needs() == Needs::Everything && problems.0.is_empty() {
+        warnings.extend(config::unreachable_routes(&settings));
+    }
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if problems.0.is_empty() {
+        return Ok(settings);
+    }
+    let unread = ["outrigger.yaml", "outrigger.yml"].into_iter().find(|name| Path::new(name).exists());
+    if let Some(name) = unread.filter(|_| file.is_none()) {
+        problems.add(format!("./{name}"), format!("was not read; give it with `-c {name}`"));
+    }
+    Err(problems)
+}
+
+fn execute(Arguments { config, command }: Arguments) -> anyhow::Result<()> {
+    let settings = load_settings(config.as_deref(), &command)?;
     // Each request in flight takes a file descriptor.
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     let _as_it_was = rustix::process::setrlimit(
@@ -147,4 +179,21 @@ struct OutputClosed;
 fn say(line: impl std::fmt::Display) -> anyhow::Result<()> {
     writeln!(io::stdout(), "{line}")
         .map_err(|error| if error.kind() == io::ErrorKind::BrokenPipe { OutputClosed.into() } else { error.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_command_and_argument_has_a_description() {
+        let mut commands = vec![super::Arguments::command()];
+        while let Some(command) = commands.pop() {
+            assert!(command.get_about().is_some(), "{command}");
+            for argument in command.get_arguments() {
+                assert!(argument.get_help().is_some(), "{command} {}", argument.get_id());
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
 }

@@ -16,7 +16,7 @@ use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use super::say;
 use crate::config::Settings;
 use crate::kafka::Sending;
-use crate::payload::{BLOCK, Body, Encoding, Record};
+use crate::payload::{BLOCK, Body, PublishEncoding, Record};
 use crate::sidecar::Publisher;
 
 /// A line is held in memory whole.
@@ -24,6 +24,7 @@ const MAX_LINE: u64 = 64 << 20;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
+    /// The topic to write to; it must exist
     #[arg(long)]
     topic: String,
     /// The key of every message; without one, each goes to any partition
@@ -31,7 +32,7 @@ pub(super) struct Arguments {
     key: Option<OsString>,
     /// In place of publish.encoding
     #[arg(long, ignore_case = true, value_parser = encodings())]
-    encoding: Option<Encoding>,
+    encoding: Option<PublishEncoding>,
     /// A record header; may be given many times
     #[arg(long = "header", value_name = "NAME=VALUE", value_parser = parse_header)]
     headers: Vec<(String, String)>,
@@ -45,9 +46,10 @@ pub(super) struct Arguments {
     files: Vec<PathBuf>,
 }
 
-fn encodings() -> impl TypedValueParser<Value = Encoding> {
-    let names = Encoding::CODECS.into_iter().chain([Encoding::None]).map(Encoding::name);
-    PossibleValuesParser::new(names).map(|name| Encoding::named(name.as_bytes()).unwrap_or(Encoding::None))
+fn encodings() -> impl TypedValueParser<Value = PublishEncoding> {
+    let named = |name: String| PublishEncoding::all().find(|encoding| encoding.name().eq_ignore_ascii_case(&name));
+    PossibleValuesParser::new(PublishEncoding::all().map(PublishEncoding::name))
+        .map(move |name| named(name).unwrap_or(PublishEncoding::Auto))
 }
 
 fn parse_header(text: &str) -> Result<(String, String), &'static str> {
@@ -152,7 +154,7 @@ impl Run<'_> {
         let head = Record::new(key.or(self.arguments.key.as_deref().map(OsStrExt::as_bytes)), Some(&[]), headers);
         let size = body.size();
         self.records +=
-            self.publisher.send(&self.sending, head, body, |share| self.bar.inc((share * size as f64) as u64))?;
+            self.publisher.send(&mut self.sending, head, body, |share| self.bar.inc((share * size as f64) as u64))?;
         (self.messages, self.bytes) = (self.messages + 1, self.bytes + size);
         Ok(())
     }

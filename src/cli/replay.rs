@@ -11,6 +11,7 @@ use crate::sidecar::{self, Selection, stop_signal};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
+    /// The topic to read
     #[arg(long)]
     topic: String,
     /// From this time on: RFC 3339, milliseconds since the epoch, or a time ago such as 2h

@@ -11,7 +11,7 @@ use super::say;
 use super::table::{or_dash, table};
 use crate::admin::{Status, fetch_status};
 use crate::config::{Settings, spelling};
-use crate::kafka::{At, Client, Connector, Consumer, Topic};
+use crate::kafka::{At, Client, Connector, Consumer};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -105,28 +105,35 @@ struct GroupPartition {
 }
 
 fn group_status(settings: &Settings, client: &Client) -> anyhow::Result<GroupStatus> {
-    let origins: Vec<_> = client.subscribed(&settings.kafka.topics)?.iter().flat_map(Topic::origins).collect();
-    let group = client.group(&settings.kafka.group)?;
+    let subscription = client.subscription(&settings.kafka.topics)?;
+    for (topic, error) in &subscription.unreadable {
+        tracing::warn!("topic {topic}: {error}");
+    }
+    let origins = subscription.origins();
+    let (state, members) = match client.group(&settings.kafka.group) {
+        Ok(group) => (group.state, group.members),
+        Err(error) if error.is_unsupported() => ("Unknown".into(), Vec::new()),
+        Err(error) => return Err(error.into()),
+    };
     let owners: HashMap<_, _> =
-        group.members.iter().flat_map(|(owner, origins)| origins.iter().map(move |origin| (origin, owner))).collect();
-    let (starts, ends) = (client.known_offsets(&origins, At::Start)?, client.known_offsets(&origins, At::End)?);
+        members.iter().flat_map(|(owner, origins)| origins.iter().map(move |origin| (origin, owner))).collect();
+    let reached = client.reach(&subscription.readable, |_| true).reached;
+    let (starts, ends) = (client.known_offsets(&reached, At::Start), client.known_offsets(&reached, At::End));
     let partitions = client.committed(&origins)?.into_iter().map(|position| {
         let (origin, committed) = (&position.origin, Some(position.offset).filter(|&offset| offset >= 0));
-        let log_end = ends.get(origin).copied();
+        let log_end = ends.get(origin).map(|end| end.offset);
         GroupPartition {
             topic: origin.topic.clone(),
             partition: origin.partition,
             owner: owners.get(origin).map(|&owner| owner.clone()),
             committed,
             log_end,
-            lag: log_end.zip(committed.or(starts.get(origin).copied())).map(|(end, from)| (end - from).max(0)),
+            lag: log_end
+                .zip(committed.or(starts.get(origin).map(|start| start.offset)))
+                .map(|(end, from)| (end - from).max(0)),
         }
     });
-    Ok(GroupStatus {
-        group: settings.kafka.group.clone(),
-        partitions: partitions.collect(),
-        state: group.state.clone(),
-    })
+    Ok(GroupStatus { group: settings.kafka.group.clone(), partitions: partitions.collect(), state })
 }
 
 fn show_group(status: &GroupStatus) -> String {

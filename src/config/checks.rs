@@ -19,6 +19,7 @@ pub enum Needs {
 /// Fills in what follows from other settings.
 pub(super) fn complete(settings: &mut Settings, problems: &mut Problems) {
     settings.drain.timeout = Some(Span(settings.drain_timeout()));
+    settings.retry.max_backoff = Some(Span(settings.max_backoff()));
     settings.buffer.spill_dir = Some(settings.spill_dir());
     // A variable's name sorts after the file's dotted or capitalised one, so the variable wins.
     let headers = std::mem::take(&mut settings.app.headers);
@@ -67,13 +68,13 @@ pub(super) fn check(settings: &Settings, needs: Needs, problems: &mut Problems) 
     let spans = [
         ("app.timeout", app.timeout),
         ("retry.backoff", retry.backoff),
-        ("retry.max_backoff", retry.max_backoff),
         ("payload.chunks.timeout", payload.chunks.timeout),
         ("commit.interval", settings.commit.interval),
     ];
     for (key, span) in spans {
         problems.require(span.0.as_millis() > 0, key, "must be at least 1ms");
     }
+    problems.require(settings.max_backoff() >= retry.backoff.0, "retry.max_backoff", "must be at least retry.backoff");
     problems.require(settings.drain_timeout().as_secs() <= 23 * 3600, "drain.timeout", "must be at most 23h");
     problems.require(buffer.size.0 >= 64 << 10, "buffer.size", "must be at least 64KiB");
     let sizes = [
@@ -109,8 +110,9 @@ pub(super) fn check(settings: &Settings, needs: Needs, problems: &mut Problems) 
         "publish.listen",
         "has no authentication, so it must be a loopback address or a Unix socket",
     );
-    if let Some(most) = publish.encoding.max_level().filter(|&most| publish.level > most) {
-        problems.add("publish.level", format!("must be at most {most} for {}", publish.encoding.name()));
+    let codec = publish.encoding.codec();
+    if let Some(most) = codec.max_level().filter(|&most| publish.level > most) {
+        problems.add("publish.level", format!("must be at most {most} for {}", codec.name()));
     }
 }
 

@@ -15,6 +15,11 @@ pub(super) fn conform(value: Value, schema: &Value, key: &str, problems: &mut Pr
         Some(text) if structured && text.starts_with(['[', '{']) => parse_yaml(text).unwrap_or(value),
         _ => value,
     };
+    // Elsewhere an empty value is an unset one. A condition that vanished would make its route take every record.
+    if schema["x-condition"] == true && is_blank(&value) {
+        problems.add(key, "is empty, in whole or in part; give the condition a value, or leave it out");
+        return None;
+    }
     let schema =
         alternatives.iter().find(|schema| allows(schema, "object") == value.is_object()).unwrap_or(&alternatives[0]);
     let result = match value {
@@ -31,6 +36,15 @@ pub(super) fn conform(value: Value, schema: &Value, key: &str, problems: &mut Pr
         _ => Err("expected a single value".into()),
     };
     result.map_err(|what| problems.add(key, what)).ok()
+}
+
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.trim().is_empty(),
+        Value::Object(map) => map.is_empty() || map.iter().any(|(name, value)| name.is_empty() || is_blank(value)),
+        _ => false,
+    }
 }
 
 fn allows(schema: &Value, kind: &str) -> bool {

@@ -5,6 +5,7 @@ mod conform;
 mod settings;
 mod sources;
 mod values;
+mod warnings;
 
 use std::path::Path;
 
@@ -12,6 +13,7 @@ pub use checks::Needs;
 pub use settings::*;
 pub use sources::to_yaml;
 pub use values::{Listen, Secret, Size, Span, TopicPattern, Url};
+pub use warnings::{misspelt_variables, unreachable_routes};
 
 /// What is wrong with one key. It never quotes a value, which might be a secret.
 #[derive(Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Every setting and its default. The comments become the descriptions in the JSON Schema.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::values::{Listen, MASK, Secret, Size, Span, TopicPattern, Url};
 use crate::engine::Ordering;
-use crate::payload::{Encoding, HeaderMapping, Preset};
+use crate::payload::{Encoding, HeaderMapping, Preset, PublishEncoding};
 
 /// Declares sections, with each field's default beside it.
 macro_rules! sections {
@@ -159,12 +159,20 @@ sections! {
         linger: Span = seconds(0),
     }
 
+    /// A message must meet all of a route's conditions. One that is present but empty is refused.
     Route {
         /// A topic, or a pattern that starts with ^.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(extend("x-condition" = true))]
         topic: Option<TopicPattern>,
         /// Record headers that must all have these values.
-        #[schemars(schema_with = "scalars")]
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        #[schemars(schema_with = "scalars", extend("x-condition" = true))]
         headers: BTreeMap<String, String>,
+        /// Whether the record's value must be null, or must not be.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(extend("x-condition" = true))]
+        tombstone: Option<bool>,
         url: Option<Url>,
         /// In place of app.content_type.
         content_type: Option<String>,
@@ -194,7 +202,8 @@ sections! {
         attempts: u32 = 10,
         /// The first wait; it doubles each time.
         backoff: Span = Span(Duration::from_millis(500)),
-        max_backoff: Span = seconds(30),
+        /// The longest wait; if unset, 30s or retry.backoff, whichever is longer.
+        max_backoff: Option<Span>,
         /// First tries that must fail in a row for the app to count as down.
         #[schemars(range(min = 1, max = 1_000_000))]
         outage_after: usize = 10,
@@ -239,8 +248,8 @@ sections! {
     }
 
     Admin {
-        /// The read-only endpoints.
-        listen: Listen = Listen::Tcp(SocketAddr::from(([0, 0, 0, 0], 9464))),
+        /// The read-only endpoints. [::] stands for every address of IPv6 and IPv4.
+        listen: Listen = Listen::Tcp(SocketAddr::from((Ipv6Addr::UNSPECIFIED, 9464))),
         /// The control commands' Unix socket; if unset, an abstract one named after admin.listen.
         socket: Option<PathBuf>,
     }
@@ -249,10 +258,11 @@ sections! {
     Publish {
         /// Where POST /topics/NAME is served: a loopback address or unix:/path, as it has no authentication.
         listen: Option<Listen>,
-        encoding: Encoding = Encoding::Zlib,
+        /// auto compresses only what does not fit one record, so that any consumer can read the rest.
+        encoding: PublishEncoding = PublishEncoding::Auto,
         #[schemars(range(max = 19))]
         level: u32 = 5,
-        /// Smaller messages are not compressed.
+        /// A named codec leaves smaller messages as they are.
         min_size: Size = Size(4096),
     }
 
@@ -273,6 +283,10 @@ pub enum ChunkSetting {
 impl Settings {
     pub fn drain_timeout(&self) -> Duration {
         self.drain.timeout.map_or(self.app.timeout.0 + Duration::from_secs(5), |span| span.0)
+    }
+
+    pub fn max_backoff(&self) -> Duration {
+        self.retry.max_backoff.map_or(self.retry.backoff.0.max(Duration::from_secs(30)), |span| span.0)
     }
 
     pub fn spill_dir(&self) -> PathBuf {

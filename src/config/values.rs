@@ -102,7 +102,7 @@ pub(super) fn whole_number(text: &str) -> Option<u64> {
     (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)
 }
 
-/// It shows without its query, where a token may be.
+/// It shows without what may be a token: its query, and all of its path but a short first word.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Url(pub Uri);
 
@@ -125,10 +125,17 @@ impl FromStr for Url {
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.to_string().split_once('?') {
-            Some((shown, _)) => write!(f, "{shown}?{MASK}"),
-            None => self.0.fmt(f),
+        let Self(uri) = self;
+        let authority = uri.authority().map_or("", |authority| authority.as_str());
+        write!(f, "{}://{authority}/", uri.scheme_str().unwrap_or_default())?;
+        let is_word = |text: &str| text.len() <= 12 && text.bytes().all(|byte| byte.is_ascii_lowercase());
+        let path = uri.path().strip_prefix('/').unwrap_or_default();
+        match path.split_once('/') {
+            _ if is_word(path.trim_end_matches('/')) => f.write_str(path)?,
+            Some((first, _)) if is_word(first) => write!(f, "{first}/{MASK}")?,
+            _ => f.write_str(MASK)?,
         }
+        uri.query().map_or(Ok(()), |_| write!(f, "?{MASK}"))
     }
 }
 
@@ -168,6 +175,10 @@ impl fmt::Display for Listen {
     }
 }
 
+/// Topics in which brokers keep their own state.
+const INTERNAL_TOPICS: [&str; 5] =
+    ["__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata", "__remote_log_metadata"];
+
 /// A topic's name, or a regular expression that starts with `^`.
 #[derive(Clone, Debug)]
 pub enum TopicPattern {
@@ -176,18 +187,18 @@ pub enum TopicPattern {
 }
 
 impl TopicPattern {
+    /// Only its own name matches an internal topic.
     pub fn matches(&self, topic: &str) -> bool {
         match self {
             Self::Name(name) => name == topic,
-            Self::Regex(regex) => regex.is_match(topic),
+            Self::Regex(regex) => regex.is_match(topic) && !INTERNAL_TOPICS.contains(&topic),
         }
     }
 
-    /// What to subscribe to. Under KIP-848 a pattern must match the whole name, and elsewhere only its start.
-    pub fn subscription(&self) -> String {
+    pub fn name(&self) -> Option<&str> {
         match self {
-            Self::Name(name) => name.clone(),
-            Self::Regex(regex) => format!("^({}).*", &regex.as_str()[1..]),
+            Self::Name(name) => Some(name),
+            Self::Regex(_) => None,
         }
     }
 
@@ -204,13 +215,8 @@ impl FromStr for TopicPattern {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.trim() {
-            // librdkafka subscribes with POSIX's expressions, where these would silently match nothing.
-            text if text.starts_with('^')
-                && (text.contains("(?")
-                    || text.split('\\').skip(1).any(|rest| rest.starts_with(char::is_alphanumeric))) =>
-            {
-                Err("a pattern cannot use (? or classes such as \\d; write [0-9]")
-            }
+            // It is what a template makes of `^{{ prefix }}` when the prefix is unset.
+            "^" => Err("is an empty pattern; write ^.* to match every topic"),
             text if text.starts_with('^') => {
                 regex_lite::Regex::new(text).map(Self::Regex).map_err(|_| "is no valid pattern")
             }
@@ -270,5 +276,26 @@ impl fmt::Display for Secret {
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(MASK)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_shows_nothing_that_may_be_a_token() {
+        for (path, shown) in [
+            ("", "/"),
+            ("/events", "/events"),
+            ("/events/", "/events/"),
+            ("/events?key=abc", "/events?***"),
+            ("/hooks/abc", "/hooks/***"),
+            ("/bot123:abc/send", "/***"),
+            ("/hunter2", "/***"),
+        ] {
+            let url = format!("http://app:80{path}").parse::<Url>().map(|url| url.to_string());
+            assert_eq!(url, Ok(format!("http://app:80{shown}")));
+        }
     }
 }

@@ -202,6 +202,7 @@ impl Engine {
 
     /// Gives a message up, if there is anywhere to give it up to.
     fn condemn(&mut self, id: MessageId, defect: Defect, now: Time) {
+        self.forget_chunks(id);
         if self.rules.give_up == GiveUp::Never && defect.reason != Reason::Orphan {
             self.report(id, Fate::Held);
             return self.back_off(id, Some(self.rules.max_backoff), now);

@@ -18,7 +18,7 @@ const TOO_LARGE_TIMEOUT: Duration = Duration::from_secs(1);
 slotmap::new_key_type! { pub(super) struct PartialId; }
 
 /// A partition's epoch and a message's id.
-type Name = (u64, Arc<[u8]>);
+pub(super) type Name = (u64, Arc<[u8]>);
 
 pub(super) struct Partial {
     pub partition: PartitionId,
@@ -167,10 +167,17 @@ impl Chunks {
         let partial = self.partials.remove(id)?;
         self.by_name.remove(&partial.name);
         let defect = self.defect(&partial);
-        if partial.is_complete() && !self.ids_repeat {
-            self.remember(partial.name, partial.slots.values().map(|part| part.crc32).collect());
+        let mut envelope = partial.envelope;
+        if defect.is_none() && !self.ids_repeat {
+            self.remember(partial.name.clone(), partial.slots.values().map(|part| part.crc32).collect());
+            envelope.chunked_as = Some(partial.name);
         }
-        Some((partial.envelope, Parts { parts: partial.slots.into_values().collect(), chunked: true, defect }))
+        Some((envelope, Parts { parts: partial.slots.into_values().collect(), chunked: true, defect }))
+    }
+
+    /// The message will not be delivered, so a copy of its chunks is no repeat: it may be its dead letter, sent back.
+    pub fn forget(&mut self, name: &Name) {
+        self.finished.remove(name);
     }
 
     fn remember(&mut self, name: Name, checksums: Box<[u32]>) {

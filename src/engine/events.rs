@@ -7,12 +7,28 @@ use std::time::Duration;
 use super::{MessageId, PartitionId, Time};
 use crate::payload::{Chunk, Content, Defect, Origin, Part, Parts, Reason, Record, Whole};
 
+/// A place in a partition's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bookmark {
+    pub offset: i64,
+    /// The newest leader epoch among the records read so far. By it the broker can tell that the log has since been cut
+    /// back, even when new records have filled the same offsets.
+    pub leader_epoch: Option<i32>,
+}
+
+impl Bookmark {
+    pub fn at(offset: i64) -> Self {
+        Self { offset, leader_epoch: None }
+    }
+}
+
 /// A record that has been read.
 #[derive(Debug)]
 pub struct Arrival {
     /// Where it lies in the partition being read.
     pub offset: i64,
     pub timestamp: Option<i64>,
+    pub leader_epoch: Option<i32>,
     /// Where the app is told that it lies, if elsewhere: a dead letter's original partition.
     pub origin: Option<Arc<Origin>>,
     pub key: Option<KeyHash>,
@@ -70,7 +86,7 @@ pub enum Action {
     Pause(PartitionId),
     Resume(PartitionId),
     /// Read on from this offset, or from the log's start; no record fetched before may follow.
-    Seek(PartitionId, Option<i64>),
+    Seek(PartitionId, Option<Bookmark>),
     Notify(Notice),
 }
 
@@ -155,7 +171,7 @@ pub struct DeadLetter {
 #[derive(Clone, Debug)]
 pub struct Commit {
     pub origin: Arc<Origin>,
-    pub offset: i64,
+    pub bookmark: Bookmark,
     pub metadata: String,
     pub(super) partition: PartitionId,
 }
@@ -165,6 +181,8 @@ pub enum CommitResult {
     Accepted,
     Refused,
     MetadataTooLarge,
+    /// The topic is deleted or forbidden, so a drain need not wait for another try.
+    Impossible,
 }
 
 /// Something that an operator should hear of.
@@ -174,6 +192,8 @@ pub enum Notice {
         fate: Fate,
         origin: Arc<Origin>,
         offset: i64,
+        /// Those of its chunks, if it has several.
+        chunk_offsets: Vec<i64>,
         attempts: u32,
         error: Arc<str>,
     },

@@ -7,7 +7,7 @@ use super::lanes::Lanes;
 use super::ledger::{self, Identity};
 use super::message::State;
 use super::offsets::Offsets;
-use super::{Action, Commit, CommitResult, Engine, Holder, Notice, Partition, PartitionId, Time, Turn};
+use super::{Action, Bookmark, Commit, CommitResult, Engine, Holder, Notice, Partition, PartitionId, Time, Turn};
 use crate::payload::Origin;
 
 /// How long after the drain's deadline its commit may still be answered.
@@ -32,12 +32,12 @@ impl Engine {
         &mut self,
         origin: Origin,
         mut identity: Identity,
-        committed: Option<(i64, &[u8])>,
+        committed: Option<(Bookmark, &[u8])>,
     ) -> (PartitionId, Option<i64>) {
         let origin = Arc::new(origin);
-        let mut start = committed.map(|(offset, _)| offset);
+        let mut start = committed.map(|(bookmark, _)| bookmark.offset);
         let mut inherited = Vec::new();
-        match committed.and_then(|(offset, metadata)| ledger::decode(identity, offset, metadata)) {
+        match committed.and_then(|(bookmark, metadata)| ledger::decode(identity, bookmark.offset, metadata)) {
             Some(ledger) if identity.differs_from(ledger.topic) => {
                 start = None;
                 self.notify(Notice::Rewound {
@@ -51,6 +51,7 @@ impl Engine {
             }
             None => {}
         }
+        let leader_epoch = committed.and_then(|(bookmark, _)| bookmark.leader_epoch).filter(|_| start.is_some());
         self.epochs += 1;
         let id = self.partitions.insert(Partition {
             tally: self.counts.tally(&origin.topic),
@@ -60,6 +61,8 @@ impl Engine {
             offsets: Offsets::new(start, inherited),
             lanes: Lanes::default(),
             last_read: None,
+            leader_epoch,
+            is_unverified: leader_epoch.is_some(),
             held: 0,
             partials: 0,
             open: 0,
@@ -127,10 +130,11 @@ impl Engine {
         partition.lanes = Lanes::default();
         (partition.epoch, partition.last_read, partition.committed) = (self.epochs, None, from);
         (partition.log_start, partition.log_end) = (None, None);
+        (partition.leader_epoch, partition.is_unverified) = (None, false);
         let origin = partition.origin.clone();
         self.actions.retain(|action| !matches!(action, Action::Seek(sought, _) if *sought == id));
         self.actions.extend(partition.paused_at.take().map(|_| Action::Resume(id)));
-        self.actions.push_back(Action::Seek(id, from));
+        self.actions.push_back(Action::Seek(id, from.map(Bookmark::at)));
         self.notify(Notice::Rewound { origin, why });
     }
 
@@ -214,14 +218,19 @@ impl Engine {
     }
 
     fn take_commit(&mut self, id: PartitionId) -> Option<Commit> {
-        let Partition { offsets, identity, origin, .. } = &mut self.partitions[id];
+        let Partition { offsets, identity, origin, leader_epoch, .. } = &mut self.partitions[id];
         let offset = std::mem::take(&mut offsets.changed).then(|| offsets.commit())??;
         let fits = |metadata: &String| self.commits.too_long.is_none_or(|too_long| metadata.len() < too_long);
         let metadata = Some(ledger::encode(*identity, offset, offsets.settled()))
             .filter(fits)
             .or_else(|| Some(ledger::encode(*identity, offset, std::iter::empty())).filter(fits))
             .unwrap_or_default();
-        Some(Commit { origin: origin.clone(), offset, metadata, partition: id })
+        Some(Commit {
+            origin: origin.clone(),
+            bookmark: Bookmark { offset, leader_epoch: *leader_epoch },
+            metadata,
+            partition: id,
+        })
     }
 
     /// The broker's answer to the open commit, partition by partition.
@@ -232,13 +241,17 @@ impl Engine {
             let Some(partition) = self.partitions.get_mut(commit.partition) else { continue };
             match result(&commit.origin) {
                 CommitResult::Accepted => {
-                    partition.committed = Some(commit.offset);
+                    partition.committed = Some(commit.bookmark.offset);
                     continue;
                 }
                 CommitResult::MetadataTooLarge if !commit.metadata.is_empty() => {
                     self.commits.too_long =
                         Some(commit.metadata.len().min(self.commits.too_long.unwrap_or(usize::MAX)));
                     self.commits.next_regular = now;
+                }
+                CommitResult::Impossible if partition.drain_deadline.is_some() => {
+                    accepted = false;
+                    continue;
                 }
                 _ => self.commits.not_before = now + COMMIT_RETRY,
             }

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::chunks::{Fit, Partial, PartialId};
+use super::chunks::{Fit, Name, Partial, PartialId};
 use super::lanes::Lane;
 use super::message::{Message, State};
 use super::offsets::Offsets;
 use super::{
-    Action, Arrival, Engine, Fate, GiveUp, Holder, KeyHash, MessageId, Notice, Outcome, PartitionId, Route, Shape,
-    Time, Turn, Wanted,
+    Arrival, Engine, Fate, GiveUp, Holder, KeyHash, MessageId, Notice, Outcome, PartitionId, Route, Shape, Time, Turn,
+    Wanted,
 };
 use crate::payload::{Chunk, Content, Defect, Origin, Part, Parts, Reason};
 
@@ -26,20 +26,38 @@ pub(super) struct Envelope {
     pub route: Option<Route>,
     pub wanted: Wanted,
     pub read_at: Time,
+    /// The name by which repeats of its chunks are known.
+    pub chunked_as: Option<Name>,
 }
 
 impl Engine {
     /// Takes a record. Gives the offsets that reading jumped over, if any.
     pub fn handle_record(&mut self, id: PartitionId, arrival: Arrival, now: Time) -> Option<Range<i64>> {
         self.turns.idle_since = None;
-        let Arrival { offset, timestamp, origin, key, route, wanted, shape } = arrival;
+        let Arrival { offset, timestamp, leader_epoch, origin, key, route, wanted, shape } = arrival;
         let partition = self.partitions.get_mut(id).filter(|partition| partition.drain_deadline.is_none())?;
+        // A record of an epoch that was known at the commit shows that the log was not cut back before it.
+        let is_familiar = leader_epoch <= partition.leader_epoch && Some(offset) >= partition.offsets.position();
+        if std::mem::take(&mut partition.is_unverified) && !is_familiar {
+            self.actions.push_back(partition.seek_next(id));
+            return None;
+        }
         // When a rebalance pauses it, Kafka's client may hand out its last record once more.
         if partition.last_read.replace((offset, timestamp)) == Some((offset, timestamp)) {
             return None;
         }
         let gap = self.reach(id, offset, Offsets::position)?;
         let partition = &mut self.partitions[id];
+        match partition.leader_epoch {
+            // The ledger's writer never saw this epoch, so it settled other records than those that lie here now.
+            Some(known) if leader_epoch > Some(known) => {
+                partition.offsets.disinherit(offset);
+                partition.leader_epoch = leader_epoch;
+            }
+            // A ledger with no epoch may reach into a later one than this record's.
+            None if !partition.offsets.has_inherited() => partition.leader_epoch = leader_epoch,
+            _ => {}
+        }
         if partition.turn != Turn::Yielded {
             partition.turn = Turn::Read;
         }
@@ -49,11 +67,11 @@ impl Engine {
                 Shape::Single(part, _) | Shape::Chunk(part, _) => part.len,
             };
         if partition.offsets.read(offset) {
-            if let Some(next) = partition.offsets.next_needed().filter(|next| next - offset > SEEK_OVER) {
-                self.actions.push_back(Action::Seek(id, Some(next)));
+            if partition.offsets.next_needed().is_some_and(|next| next - offset > SEEK_OVER) {
+                self.actions.push_back(partition.seek_next(id));
             }
             let origin = origin.unwrap_or_else(|| partition.origin.clone());
-            let envelope = Envelope { origin, key, route, wanted, read_at: now };
+            let envelope = Envelope { origin, key, route, wanted, read_at: now, chunked_as: None };
             match shape {
                 Shape::Plain(record) => self.admit(id, offset, envelope, Content::Plain(record), now),
                 Shape::Single(part, defect) => self.admit_single(id, envelope, part, defect, now),
@@ -66,7 +84,11 @@ impl Engine {
 
     /// Reading has reached the log's end, which lies past any transaction marker. Gives a gap as `handle_record` does.
     pub fn handle_end(&mut self, id: PartitionId, offset: i64) -> Option<Range<i64>> {
-        self.partitions.get(id).filter(|partition| partition.drain_deadline.is_none())?;
+        let partition = self.partitions.get_mut(id).filter(|partition| partition.drain_deadline.is_none())?;
+        if std::mem::take(&mut partition.is_unverified) {
+            self.actions.push_back(partition.seek_next(id));
+            return None;
+        }
         let gap = self.reach(id, offset, Offsets::read_to)?;
         self.partitions[id].offsets.advance(offset);
         Some(gap).filter(|gap| !gap.is_empty())
@@ -165,6 +187,8 @@ impl Engine {
             read_at: envelope.read_at,
             ready_at: now,
             history: None,
+            // What a route drops, it would drop again.
+            chunked_as: envelope.chunked_as.filter(|_| envelope.route.is_some()),
         };
         let partition = &mut self.partitions[partition_id];
         partition.held += message.charge;
@@ -225,7 +249,14 @@ impl Engine {
                 Some(defect) => {
                     let offset = partial.slots.values().map(|part| part.offset).min().unwrap_or_default();
                     let (origin, error) = (partial.envelope.origin.clone(), defect.to_string().into());
-                    self.notify(Notice::Message { fate: Fate::Held, origin, offset, attempts: 0, error });
+                    self.notify(Notice::Message {
+                        fate: Fate::Held,
+                        origin,
+                        offset,
+                        chunk_offsets: Vec::new(),
+                        attempts: 0,
+                        error,
+                    });
                     self.chunks.partials[id].reported = true;
                     self.partitions[self.chunks.partials[id].partition].partials -= 1;
                 }

@@ -47,6 +47,7 @@ pub(super) struct Message {
     pub read_at: Time,
     pub ready_at: Time,
     pub history: Option<Box<History>>,
+    pub chunked_as: Option<super::chunks::Name>,
 }
 
 /// What only a message that has met trouble needs.
@@ -145,6 +146,13 @@ impl Engine {
             self.endpoints[message.endpoint].enqueue(id, message);
         } else {
             self.unstage(id);
+        }
+    }
+
+    /// From now on, chunks that are the same as this message's are a new message.
+    pub(super) fn forget_chunks(&mut self, id: MessageId) {
+        if let Some(name) = self.messages[id].chunked_as.take() {
+            self.chunks.forget(&name);
         }
     }
 

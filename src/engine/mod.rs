@@ -111,6 +111,10 @@ struct Partition {
     lanes: Lanes,
     /// The offset and timestamp of the record read last.
     last_read: Option<(i64, Option<i64>)>,
+    /// The newest of those of the records that this owner or an earlier one has read.
+    leader_epoch: Option<i32>,
+    /// Its commit has a leader epoch, and nothing has shown yet that the log is still the one that was read.
+    is_unverified: bool,
     /// Bytes of the buffer that its messages take.
     held: u64,
     /// Its partial messages whose timeout has not passed.
@@ -126,14 +130,21 @@ struct Partition {
     committed: Option<i64>,
     log_start: Option<i64>,
     log_end: Option<i64>,
-    /// Its topic's place in `Counts::settled`.
-    tally: usize,
+    tally: status::TallyId,
 }
 
 impl Partition {
+    fn bookmark(&self, offset: i64) -> Bookmark {
+        Bookmark { offset, leader_epoch: self.leader_epoch }
+    }
+
+    fn seek_next(&self, id: PartitionId) -> Action {
+        Action::Seek(id, self.offsets.next_needed().map(|offset| self.bookmark(offset)))
+    }
+
     /// The seek makes the client fetch at once.
     fn resumption(&self, id: PartitionId) -> [Action; 2] {
-        [Action::Resume(id), Action::Seek(id, self.offsets.next_needed())]
+        [Action::Resume(id), self.seek_next(id)]
     }
 }
 

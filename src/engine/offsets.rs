@@ -55,6 +55,21 @@ impl<T> Offsets<T> {
         self.inherited.back().map(|range| range.end).or(self.position)
     }
 
+    /// Whether an earlier owner has settled offsets that have not been read here.
+    pub fn has_inherited(&self) -> bool {
+        !self.inherited.is_empty()
+    }
+
+    /// Takes back what an earlier owner settled from `offset` on: those offsets hold other records now.
+    pub fn disinherit(&mut self, offset: i64) {
+        while self.inherited.pop_back_if(|range| range.start >= offset).is_some() {}
+        if let Some(last) = self.inherited.back_mut() {
+            last.end = last.end.min(offset);
+        }
+        self.changed = true;
+        self.count_bits();
+    }
+
     /// Notes that the log holds nothing more before `offset`.
     pub fn advance(&mut self, offset: i64) {
         if self.position.is_none_or(|position| position < offset) {

@@ -11,6 +11,9 @@ impl Engine {
     pub(super) fn finish(&mut self, id: MessageId, outcome: Option<Outcome>, now: Time) {
         self.set_state(id, State::Behind);
         self.unstage(id);
+        if outcome != Some(Outcome::Delivered) {
+            self.forget_chunks(id);
+        }
         let Some(message) = self.messages.remove(id) else { return };
         let partition = &mut self.partitions[message.partition];
         partition.held -= message.charge;
@@ -114,6 +117,7 @@ impl Engine {
         let Some(&Holder::Message(id)) = self.partitions[partition].offsets.holder(offset) else {
             return Err("no record is pending at that offset");
         };
+        self.forget_chunks(id);
         let message = &mut self.messages[id];
         let history = message.history();
         history.discard |= discard;
@@ -129,6 +133,8 @@ impl Engine {
         let message = &self.messages[id];
         let error = message.history.as_ref().and_then(|history| history.last_error.clone()).unwrap_or_default();
         let (origin, (offset, _)) = (message.origin.clone(), message.content.coordinates());
-        self.notify(Notice::Message { fate, origin, offset, attempts: message.attempts(), error });
+        let is_named_whole = matches!(fate, Fate::Discarded(_)) && message.offsets().nth(1).is_some();
+        let chunk_offsets = if is_named_whole { message.offsets().collect() } else { Vec::new() };
+        self.notify(Notice::Message { fate, origin, offset, chunk_offsets, attempts: message.attempts(), error });
     }
 }

@@ -22,10 +22,15 @@ impl Outcome {
     pub const NAMES: [&str; 6] = ["delivered", "dead_lettered", "dropped", "skipped", "orphan", "repeated_chunk"];
 }
 
+slotmap::new_key_type! {
+    /// A topic's place in `Counts::settled`.
+    pub struct TallyId;
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Counts {
     /// Records by topic and `Outcome`.
-    pub settled: Vec<(Arc<str>, [u64; Outcome::NAMES.len()])>,
+    pub settled: slotmap::SlotMap<TallyId, (Arc<str>, [u64; Outcome::NAMES.len()])>,
     /// Messages by `Reason`.
     pub dead_letters: [u64; Reason::ALL.len()],
     /// Messages, however many records each had.
@@ -40,14 +45,12 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub(super) fn tally(&mut self, topic: &Arc<str>) -> usize {
-        self.settled.iter().position(|(known, _)| known == topic).unwrap_or_else(|| {
-            self.settled.push((topic.clone(), Default::default()));
-            self.settled.len() - 1
-        })
+    pub(super) fn tally(&mut self, topic: &Arc<str>) -> TallyId {
+        let known = self.settled.iter().find(|(_, (known, _))| known == topic).map(|(id, _)| id);
+        known.unwrap_or_else(|| self.settled.insert((topic.clone(), Default::default())))
     }
 
-    pub(super) fn settle(&mut self, tally: usize, outcome: Outcome) {
+    pub(super) fn settle(&mut self, tally: TallyId, outcome: Outcome) {
         self.settled[tally].1[outcome as usize] += 1;
     }
 }
@@ -83,6 +86,17 @@ pub struct EndpointStatus {
 impl Engine {
     pub fn counts(&self) -> &Counts {
         &self.counts
+    }
+
+    /// Forgets the counts of topics that are neither subscribed to nor being read.
+    pub fn forget_topics(&mut self, is_subscribed: impl Fn(&str) -> bool) {
+        let in_use: std::collections::HashSet<_> = self.partitions.values().map(|partition| partition.tally).collect();
+        self.counts.settled.retain(|id, (topic, _)| in_use.contains(&id) || is_subscribed(topic));
+    }
+
+    /// The offset after the last one that has been taken in.
+    pub fn position(&self, id: PartitionId) -> Option<i64> {
+        self.partitions.get(id)?.offsets.position()
     }
 
     pub fn is_paused(&self) -> bool {

@@ -1,7 +1,9 @@
 //! One librdkafka handle, with its logs and its tokens.
 
+use std::collections::HashSet;
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::UNIX_EPOCH;
 
 use rdkafka::bindings as rd;
@@ -10,9 +12,9 @@ use super::connector::Connector;
 use super::native::{Error, OK, Owned, Queue, c_string, open, text, with_message};
 use super::oauth::TokenSource;
 use super::properties::{Conf, Properties};
-use crate::config::Secret;
+use super::secrets::Secrets;
 use crate::lock;
-use crate::telemetry::repeating;
+use crate::telemetry::may_log;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -23,20 +25,27 @@ pub(super) enum Kind {
     Producer,
 }
 
-/// What librdkafka's callbacks need.
-struct Context {
-    secrets: Vec<Secret>,
+/// What librdkafka's callbacks need, and what is learnt of the cluster on the way.
+pub(super) struct Context {
+    secrets: Arc<Secrets>,
     tokens: Option<TokenSource>,
     last_trouble: Mutex<Option<String>>,
+    /// The brokers that have answered since any connection last failed.
+    pub answering: Mutex<HashSet<i32>>,
+    /// The topic that is named when a question is only about the brokers.
+    pub first_topic: OnceLock<String>,
+    /// Only a client with `debug=feature` hears of it.
+    pub saw_consumer_protocol: AtomicBool,
 }
 
 impl Context {
     fn mask(&self, text: String) -> String {
-        self.secrets.iter().fold(text, |text, secret| secret.mask_in(&text))
+        self.secrets.mask(text)
     }
 
     fn note_trouble(&self, text: &str) {
         *lock(&self.last_trouble) = Some(text.into());
+        lock(&self.answering).clear();
     }
 }
 
@@ -52,14 +61,21 @@ impl Client {
     pub(super) fn new(
         kind: Kind,
         properties: &Properties,
-        secrets: Vec<Secret>,
+        secrets: Arc<Secrets>,
         tokens: Option<TokenSource>,
     ) -> Result<Self, Error> {
         let conf = Conf::empty()?;
-        for (name, value) in properties {
+        for (name, value) in properties.iter() {
             conf.set(name, value).map_err(|what| Error::new(format!("{name} {what}")))?;
         }
-        let context = Box::new(Context { secrets, tokens, last_trouble: Mutex::default() });
+        let context = Box::new(Context {
+            secrets,
+            tokens,
+            last_trouble: Mutex::default(),
+            answering: Mutex::default(),
+            first_topic: OnceLock::new(),
+            saw_consumer_protocol: AtomicBool::new(false),
+        });
         let (native_kind, events) = match kind {
             Kind::Producer => (rd::rd_kafka_type_t::RD_KAFKA_PRODUCER, rd::RD_KAFKA_EVENT_DR),
             _ => (
@@ -92,6 +108,10 @@ impl Client {
         self.0.as_ref().expect("only a drop takes the handle")
     }
 
+    pub(super) fn context(&self) -> &Context {
+        &self.handle().context
+    }
+
     pub(super) fn ptr(&self) -> *mut rd::rd_kafka_t {
         self.handle().native.ptr()
     }
@@ -110,13 +130,10 @@ impl Client {
 
     /// A timeout says nothing; the last failure to connect or log in says why.
     pub(super) fn explain(&self, error: Error) -> Error {
-        use super::native::Code::*;
-        let unexplained = matches!(
-            error.code,
-            RD_KAFKA_RESP_ERR__TIMED_OUT | RD_KAFKA_RESP_ERR__TRANSPORT | RD_KAFKA_RESP_ERR__MSG_TIMED_OUT
-        );
-        match &*lock(&self.handle().context.last_trouble) {
-            Some(trouble) if unexplained => Error { text: format!("{error}; last trouble: {trouble}"), ..error },
+        match &*lock(&self.context().last_trouble) {
+            Some(trouble) if error.is_silence() => {
+                Error { text: format!("{}: {error}; last trouble: {trouble}", cause_of(trouble)), ..error }
+            }
             _ => error,
         }
     }
@@ -134,6 +151,20 @@ impl Client {
         let (user, password) = (c_string(user)?, c_string(password.expose())?);
         // SAFETY: both strings are copied.
         unsafe { Error::check_owned(rd::rd_kafka_sasl_set_credentials(self.ptr(), user.as_ptr(), password.as_ptr())) }
+    }
+}
+
+/// Which settings to look at, by librdkafka's words for a connection that failed.
+fn cause_of(trouble: &str) -> &'static str {
+    let trouble = trouble.to_lowercase();
+    match () {
+        () if trouble.contains("sasl authentication") || trouble.contains("oauthbearer token") => {
+            "the login failed (kafka.sasl)"
+        }
+        () if trouble.contains("handshake") || trouble.contains("certificate") => {
+            "TLS or the SASL handshake failed (kafka.tls, kafka.sasl)"
+        }
+        () => "a broker is unreachable (kafka.brokers, or the address that it advertises)",
     }
 }
 
@@ -159,6 +190,10 @@ unsafe extern "C" fn log(native: *const rd::rd_kafka_t, level: c_int, facility: 
         unsafe { (&*rd::rd_kafka_opaque(native).cast::<Context>(), text(facility), text(line)) };
     let line = context
         .mask(line.split_once("]: ").filter(|_| line.starts_with("[thrd:")).map_or(&*line, |(_, rest)| rest).into());
+    // librdkafka has no call that tells which requests a broker takes. It needs version 1 of this one for KIP-848.
+    if facility == "APIVERSION" && line.contains("(68) Versions") && !line.ends_with("..0") {
+        context.saw_consumer_protocol.store(true, Relaxed);
+    }
     match (level, &*facility) {
         // Every client gets all of the user's properties, and would warn of those meant for another kind.
         (5.., _) | (_, "CONFWARN") => tracing::debug!(facility, "kafka: {line}"),
@@ -166,7 +201,7 @@ unsafe extern "C" fn log(native: *const rd::rd_kafka_t, level: c_int, facility: 
             if facility == "FAIL" {
                 context.note_trouble(&line);
             }
-            if repeating(&format!("kafka: {facility}")) {
+            if may_log(&format!("kafka: {facility}")) {
                 tracing::warn!(facility, "kafka: {line}");
             }
         }

@@ -1,16 +1,20 @@
 //! Makes clients from the settings, with the credentials that the files hold now.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::Mutex;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use super::client::{Client, Kind};
 use super::native::Error;
 use super::oauth::TokenSource;
-use super::properties::{self, Properties};
-use crate::config::{Mechanism, Sasl, Secret, Settings, is_secret_property};
+use super::properties;
+use super::secrets::Secrets;
+use crate::config::{Mechanism, Secret, Settings};
 use crate::lock;
+
+const LEGACY_KEYSTORE: &str = "if the keystore has old ciphers, as `openssl pkcs12 -legacy` and older keytools write, \
+    convert it with `openssl pkcs12 -legacy -in KEYSTORE -nodes -out client.pem`, and give client.pem as \
+    kafka.tls.cert_file and kafka.tls.key_file";
 
 /// Which credential files have been replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,10 +24,8 @@ pub struct Change {
 }
 
 pub struct Connector {
-    common: Properties,
-    member: Properties,
-    group: String,
-    sasl: Sasl,
+    settings: Settings,
+    secrets: Arc<Secrets>,
     /// Each with its setting.
     certificates: Vec<(&'static str, PathBuf)>,
     /// The checksums of the password and of the certificates, as last seen.
@@ -40,10 +42,8 @@ impl Connector {
             ("kafka.tls.key_file", &tls.key_file),
         ];
         let connector = Self {
-            common: properties::common(settings),
-            member: properties::member(settings),
-            group: settings.kafka.group.clone(),
-            sasl: settings.kafka.sasl.clone(),
+            settings: settings.clone(),
+            secrets: Arc::new(Secrets::of(settings)),
             certificates: files.into_iter().filter_map(|(key, path)| Some((key, path.clone()?))).collect(),
             seen: Mutex::default(),
             generation: AtomicU64::new(0),
@@ -53,7 +53,7 @@ impl Connector {
     }
 
     pub fn group(&self) -> &str {
-        &self.group
+        &self.settings.kafka.group
     }
 
     /// Clients made under an earlier generation hold credentials that have been replaced.
@@ -66,7 +66,12 @@ impl Connector {
         self.generation.fetch_add(1, Relaxed);
     }
 
-    /// A file that cannot be read is taken to be in the middle of its replacement.
+    /// Whether any credentials lie in files, which may be replaced.
+    pub fn has_files(&self) -> bool {
+        self.settings.kafka.sasl.password_file.is_some() || !self.certificates.is_empty()
+    }
+
+    /// Blocks. A file that cannot be read is taken to be in the middle of its replacement.
     pub fn look_for_change(&self) -> Change {
         let checksum = |paths: Vec<&PathBuf>| {
             paths
@@ -76,8 +81,11 @@ impl Connector {
                 .ok()
                 .map(|files| crc32fast::hash(&files.concat()))
         };
-        let now = [self.sasl.password_file.iter().collect(), self.certificates.iter().map(|(_, path)| path).collect()]
-            .map(checksum);
+        let now = [
+            self.settings.kafka.sasl.password_file.iter().collect(),
+            self.certificates.iter().map(|(_, path)| path).collect(),
+        ]
+        .map(checksum);
         let mut seen = lock(&self.seen);
         let [password, certificates] =
             [0, 1].map(|kind| now[kind].is_some_and(|sum| seen[kind].replace(sum) != Some(sum)));
@@ -87,8 +95,9 @@ impl Connector {
 
     /// The user and password, for the mechanisms that log in with them.
     pub(super) fn login(&self) -> Result<Option<(&str, Secret)>, Error> {
-        let user = self.sasl.username.as_deref().filter(|_| self.sasl.mechanism != Some(Mechanism::Oauthbearer));
-        user.map(|user| Ok((user, password(&self.sasl)?))).transpose()
+        let sasl = &self.settings.kafka.sasl;
+        let user = sasl.username.as_deref().filter(|_| sasl.mechanism != Some(Mechanism::Oauthbearer));
+        user.map(|user| Ok((user, self.secrets.password(sasl)?))).transpose()
     }
 
     pub(super) fn client(
@@ -99,41 +108,21 @@ impl Connector {
     ) -> Result<Client, Error> {
         // OpenSSL's complaint names neither the file nor the cause.
         for (key, path) in &self.certificates {
-            std::fs::File::open(path).map_err(|error| unreadable(key, path, &error))?;
+            std::fs::File::open(path).map_err(|error| Error::unreadable(key, path, &error))?;
         }
-        let own = |pairs: &[(&str, &str)]| {
-            pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect::<Properties>()
-        };
-        let mut properties = if kind == Kind::Member { self.member.clone() } else { Properties::new() };
-        properties.extend(own(defaults));
-        // Only the member may use its static identity.
-        properties.extend(
-            self.common.clone().into_iter().filter(|(name, _)| kind == Kind::Member || !name.starts_with("group.")),
-        );
-        properties.extend(own(fixed));
+        let kafka = &self.settings.kafka;
+        let mut properties = properties::of_client(&self.settings, kind, defaults, fixed);
         if let Some((user, password)) = self.login()? {
-            properties.extend(own(&[("sasl.username", user), ("sasl.password", password.expose())]));
+            properties.set_all(&[("sasl.username", user), ("sasl.password", password.expose())]);
         }
-        let secrets =
-            properties.iter().filter(|(name, _)| is_secret_property(name)).map(|(_, value)| value.as_str().into());
-        let tokens =
-            (self.sasl.mechanism == Some(Mechanism::Oauthbearer)).then(|| TokenSource::new(&self.sasl, &self.common));
-        Client::new(kind, &properties, secrets.collect(), tokens)
-    }
-}
-
-fn unreadable(key: &str, path: &Path, error: &std::io::Error) -> Error {
-    Error::new(format!("cannot read {key} ({}): {error}", path.display()))
-}
-
-pub(super) fn read_secret(path: &Path, key: &str) -> Result<Secret, Error> {
-    let text = std::fs::read_to_string(path).map_err(|error| unreadable(key, path, &error))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
-}
-
-pub(super) fn password(sasl: &Sasl) -> Result<Secret, Error> {
-    match &sasl.password_file {
-        Some(path) => read_secret(path, "kafka.sasl.password_file"),
-        None => sasl.password.clone().ok_or_else(|| Error::new("kafka.sasl.password is required")),
+        let uses_tokens = kafka.sasl.mechanism == Some(Mechanism::Oauthbearer);
+        let tokens = uses_tokens.then(|| TokenSource::new(kafka, self.secrets.clone()));
+        Client::new(kind, &properties, self.secrets.clone(), tokens).map_err(|error| {
+            let is_legacy = ["unknown cipher", "unsupported"].iter().any(|words| error.text.contains(words));
+            match is_legacy && kafka.properties.contains_key("ssl.keystore.location") {
+                true => Error::new(format!("ssl.keystore.location: {error}; {LEGACY_KEYSTORE}")),
+                false => error,
+            }
+        })
     }
 }

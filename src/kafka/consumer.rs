@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, c_void};
 use std::ptr::{null, null_mut};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::bindings as rd;
@@ -11,7 +12,7 @@ use super::client::{Client, Kind};
 use super::connector::Connector;
 use super::fetched::Fetched;
 use super::native::{Code, Error, List, NativeEvent, Owned, Position, Queue, c_string, millis};
-use crate::engine::CommitResult;
+use crate::engine::{Bookmark, CommitResult};
 use crate::payload::Origin;
 
 /// A seek only waits for librdkafka's own main thread.
@@ -55,7 +56,7 @@ impl Consumer {
     pub fn reader(connector: &Connector, group: &str, wake: impl Fn() + Send + Sync + 'static) -> Result<Self, Error> {
         // A reader seeks often, and a seek waits for the fetch that is out.
         Self::new(
-            connector.client(Kind::Reader, &[], &[("group.id", group), ("fetch.wait.max.ms", "20")])?,
+            connector.client(Kind::Reader, &[("fetch.wait.max.ms", "20")], &[("group.id", group)])?,
             Box::new(wake),
         )
     }
@@ -82,10 +83,16 @@ impl Consumer {
         Ok(consumer)
     }
 
-    pub fn subscribe(&self, topics: impl Iterator<Item = String>) -> Result<(), Error> {
-        let topics: Vec<_> = topics.map(|topic| Origin { topic: topic.into(), partition: -1 }).collect();
+    /// Takes names only. librdkafka's own patterns differ by group protocol, and take in the brokers' internal topics.
+    pub fn subscribe(&self, topics: impl IntoIterator<Item = Arc<str>>) -> Result<(), Error> {
+        let topics: Vec<_> = topics.into_iter().map(|topic| Origin { topic, partition: -1 }).collect();
         // SAFETY: the list is copied.
-        Error::check(unsafe { rd::rd_kafka_subscribe(self.client.ptr(), List::of_partitions(&topics)?.ptr()) })
+        Error::check(unsafe {
+            match topics.is_empty() {
+                true => rd::rd_kafka_unsubscribe(self.client.ptr()),
+                false => rd::rd_kafka_subscribe(self.client.ptr(), List::of_partitions(&topics)?.ptr()),
+            }
+        })
     }
 
     pub fn poll_records(&self, timeout: Duration) -> Option<Event> {
@@ -150,7 +157,7 @@ impl Consumer {
     }
 
     /// Whether every rebalance replaces the whole assignment.
-    pub fn is_eager(&self) -> bool {
+    fn is_eager(&self) -> bool {
         // SAFETY: the name is static, or null after an error.
         unsafe {
             rd::rd_kafka_rebalance_protocol(self.client.ptr())
@@ -161,7 +168,8 @@ impl Consumer {
 
     /// Reads each partition from its offset, or from the log's start.
     pub fn assign(&self, partitions: &[(Origin, Option<i64>)]) -> Result<(), Error> {
-        let list = List::of(partitions.iter().map(|(origin, offset)| (origin, or_start(*offset), "")))?;
+        let list =
+            List::of(partitions.iter().map(|(origin, offset)| (origin, or_start(offset.map(Bookmark::at)), "")))?;
         // Asking waits for librdkafka's main thread, where the stop of an earlier assignment would undo the forwarding.
         let is_eager = self.is_eager();
         // SAFETY: the list is copied, and each partition's queue is a reference to destroy.
@@ -201,9 +209,10 @@ impl Consumer {
         Error::check(unsafe { change(self.client.ptr(), List::of_partitions([origin])?.ptr()) })
     }
 
-    /// No record fetched before this returns is polled after it.
-    pub fn seek(&self, origin: &Origin, offset: Option<i64>) -> Result<(), Error> {
-        let list = List::of([(origin, or_start(offset), "")])?;
+    /// No record fetched before this returns is polled after it. With a leader epoch, librdkafka asks the leader whether
+    /// the log has been cut back since, and if so reads on from the cut.
+    pub fn seek(&self, origin: &Origin, place: Option<Bookmark>) -> Result<(), Error> {
+        let list = List::of([(origin, or_start(place), "")])?;
         // SAFETY: the list is only used during the call.
         unsafe {
             Error::check_owned(rd::rd_kafka_seek_partitions(self.client.ptr(), list.ptr(), millis(SEEK_TIMEOUT)))?
@@ -212,7 +221,7 @@ impl Consumer {
     }
 
     /// The answer comes as `Event::Committed`.
-    pub fn commit<'a>(&self, commits: impl IntoIterator<Item = (&'a Origin, i64, &'a str)>) -> Result<(), Error> {
+    pub fn commit<'a>(&self, commits: impl IntoIterator<Item = (&'a Origin, Bookmark, &'a str)>) -> Result<(), Error> {
         // SAFETY: the list is copied.
         Error::check(unsafe {
             rd::rd_kafka_commit_queue(self.client.ptr(), List::of(commits)?.ptr(), self.control.ptr(), None, null_mut())
@@ -256,8 +265,8 @@ impl Drop for Consumer {
     }
 }
 
-fn or_start(offset: Option<i64>) -> i64 {
-    offset.unwrap_or(rd::RD_KAFKA_OFFSET_BEGINNING.into())
+fn or_start(place: Option<Bookmark>) -> Bookmark {
+    place.unwrap_or(Bookmark::at(rd::RD_KAFKA_OFFSET_BEGINNING.into()))
 }
 
 fn positions(event: &NativeEvent) -> Vec<Position> {
@@ -277,8 +286,12 @@ fn committed(event: &NativeEvent) -> Event {
     let whole = event.check().err();
     let refused = positions(event).into_iter().filter_map(|mut position| {
         position.error = position.error.or_else(|| whole.clone());
-        let too_large = position.error.as_ref()?.code == Code::RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE;
-        Some((position, if too_large { CommitResult::MetadataTooLarge } else { CommitResult::Refused }))
+        let result = match position.error.as_ref()? {
+            error if error.code == Code::RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE => CommitResult::MetadataTooLarge,
+            error if error.is_missing_topic() || error.is_denied() => CommitResult::Impossible,
+            _ => CommitResult::Refused,
+        };
+        Some((position, result))
     });
     Event::Committed(refused.collect())
 }

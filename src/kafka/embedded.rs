@@ -18,7 +18,7 @@ pub struct EmbeddedBroker {
 
 impl EmbeddedBroker {
     pub fn start(topic: &str, partitions: i32) -> Result<Self, Error> {
-        let host = Client::new(Kind::Producer, &Properties::new(), Vec::new(), None)?;
+        let host = Client::new(Kind::Producer, &Properties::default(), Default::default(), None)?;
         // SAFETY: the cluster is destroyed before the handle that it was made with.
         unsafe {
             let cluster = Owned::made(rd::rd_kafka_mock_cluster_new(host.ptr(), 1), rd::rd_kafka_mock_cluster_destroy)?;

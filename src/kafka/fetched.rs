@@ -5,7 +5,7 @@ use std::ptr::{null, null_mut};
 
 use rdkafka::bindings as rd;
 
-use super::native::{Code, NativeEvent, OK, slice};
+use super::native::{Code, NativeEvent, OK, known_epoch, slice};
 use crate::payload::{Header, Record};
 
 /// Keeping one pins its whole fetch, so it is copied and dropped at once.
@@ -37,6 +37,11 @@ impl Fetched {
 
     pub fn offset(&self) -> i64 {
         self.message().offset
+    }
+
+    pub fn leader_epoch(&self) -> Option<i32> {
+        // SAFETY: the message is valid.
+        known_epoch(unsafe { rd::rd_kafka_message_leader_epoch(self.message) })
     }
 
     /// The record, and whether its headers could be read: librdkafka takes at most 100,000.

@@ -4,27 +4,35 @@
 //! not UTF-8, hide the result of an asynchronous commit, and cannot tell a topic's id.
 #![allow(unsafe_code)]
 
+mod checks;
 mod client;
 mod connector;
 mod consumer;
 mod embedded;
 mod fetched;
+mod groups;
+mod link;
 mod native;
 mod oauth;
+mod offsets;
 mod process;
 mod producer;
 mod properties;
 mod queries;
 mod reread;
+mod secrets;
+mod topics;
 
+pub use checks::{Uses, check_settings};
 pub use client::Client;
 pub use connector::{Change, Connector};
 pub use consumer::{Consumer, Event, Rebalance};
 pub use embedded::EmbeddedBroker;
 pub use fetched::Fetched;
 pub use native::{Error, Position};
-pub use process::{exit, tune_allocator};
+pub use offsets::At;
+pub use process::{exit, ignore_file_size_signal, tune_allocator};
 pub use producer::{Producer, Sending};
-pub use properties::check_properties;
-pub use queries::{At, Topic};
+pub use properties::{session_timeout, topic_refresh_interval};
 pub use reread::Rereader;
+pub use topics::{Subscription, Topic, TopicConfig};

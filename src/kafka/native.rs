@@ -7,6 +7,7 @@ use std::time::Duration;
 use rdkafka::bindings as rd;
 pub(super) use rdkafka::types::RDKafkaRespErr as Code;
 
+use crate::engine::Bookmark;
 use crate::payload::Origin;
 
 pub(super) const OK: Code = Code::RD_KAFKA_RESP_ERR_NO_ERROR;
@@ -33,6 +34,14 @@ pub(super) mod open {
             list: *mut rd_kafka_topic_partition_list_t,
             timeout: c_int,
         ) -> c_int;
+        pub fn rd_kafka_query_watermark_offsets(
+            client: *mut rd_kafka_t,
+            topic: *const c_char,
+            partition: i32,
+            low: *mut i64,
+            high: *mut i64,
+            timeout: c_int,
+        ) -> c_int;
         pub fn rd_kafka_metadata(
             client: *mut rd_kafka_t,
             all: c_int,
@@ -53,6 +62,10 @@ pub struct Error {
 impl Error {
     pub(super) fn new(text: impl Into<String>) -> Self {
         Self { code: Code::RD_KAFKA_RESP_ERR__FAIL, text: text.into() }
+    }
+
+    pub(super) fn unreadable(key: &str, path: &std::path::Path, error: &std::io::Error) -> Self {
+        Self::new(format!("cannot read {key} ({}): {error}", path.display()))
     }
 
     pub(super) fn check(code: Code) -> Result<(), Self> {
@@ -102,6 +115,7 @@ impl Error {
             RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART
                 | RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC
                 | RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION
+                | RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_ID
         )
     }
 
@@ -125,6 +139,24 @@ impl Error {
         matches!(
             self.code,
             Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED | Code::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED
+        )
+    }
+
+    /// The broker does not have what was asked for, as a Kafka-compatible service may not.
+    pub fn is_unsupported(&self) -> bool {
+        matches!(self.code, Code::RD_KAFKA_RESP_ERR__UNSUPPORTED_FEATURE | Code::RD_KAFKA_RESP_ERR_UNSUPPORTED_VERSION)
+    }
+
+    /// No answer came, so the cause lies in the connection.
+    pub(super) fn is_silence(&self) -> bool {
+        use Code::*;
+        matches!(
+            self.code,
+            RD_KAFKA_RESP_ERR__TIMED_OUT
+                | RD_KAFKA_RESP_ERR__TIMED_OUT_QUEUE
+                | RD_KAFKA_RESP_ERR__TRANSPORT
+                | RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN
+                | RD_KAFKA_RESP_ERR__MSG_TIMED_OUT
         )
     }
 
@@ -210,6 +242,7 @@ pub struct Position {
     pub origin: Origin,
     /// Negative if there is none.
     pub offset: i64,
+    pub leader_epoch: Option<i32>,
     pub metadata: Vec<u8>,
     pub error: Option<Error>,
 }
@@ -219,15 +252,16 @@ impl Position {
     /// `entry` is valid.
     pub(super) unsafe fn of(entry: &rd::rd_kafka_topic_partition_t) -> Self {
         // SAFETY: the entry owns its topic and metadata.
-        let (topic, metadata, checked) = unsafe {
+        let (leader_epoch, topic, metadata, checked) = unsafe {
             (
+                known_epoch(rd::rd_kafka_topic_partition_get_leader_epoch(entry)),
                 text(entry.topic),
                 slice(entry.metadata.cast::<u8>(), entry.metadata_size),
                 Error::check_field(&raw const entry.err),
             )
         };
         let origin = Origin { topic: topic.into(), partition: entry.partition };
-        Self { origin, offset: entry.offset, metadata: metadata.into(), error: checked.err() }
+        Self { origin, offset: entry.offset, leader_epoch, metadata: metadata.into(), error: checked.err() }
     }
 
     /// # Safety
@@ -247,17 +281,20 @@ impl Position {
 pub(super) type List = Owned<rd::rd_kafka_topic_partition_list_t>;
 
 impl List {
-    pub fn of<'a>(entries: impl IntoIterator<Item = (&'a Origin, i64, &'a str)>) -> Result<Self, Error> {
+    pub fn of<'a>(entries: impl IntoIterator<Item = (&'a Origin, Bookmark, &'a str)>) -> Result<Self, Error> {
         // SAFETY: the list copies each topic, and frees each entry's metadata with the allocator used here.
         unsafe {
             let list = Self::made(rd::rd_kafka_topic_partition_list_new(1), rd::rd_kafka_topic_partition_list_destroy)?;
-            for (origin, offset, metadata) in entries {
+            for (origin, bookmark, metadata) in entries {
                 let entry = &mut *rd::rd_kafka_topic_partition_list_add(
                     list.ptr(),
                     c_string(&origin.topic)?.as_ptr(),
                     origin.partition,
                 );
-                entry.offset = offset;
+                entry.offset = bookmark.offset;
+                if let Some(epoch) = bookmark.leader_epoch {
+                    rd::rd_kafka_topic_partition_set_leader_epoch(entry, epoch);
+                }
                 if !metadata.is_empty() {
                     entry.metadata = rd::rd_kafka_mem_malloc(std::ptr::null_mut(), metadata.len());
                     entry.metadata.cast::<u8>().copy_from_nonoverlapping(metadata.as_ptr(), metadata.len());
@@ -269,13 +306,18 @@ impl List {
     }
 
     pub fn of_partitions<'a>(origins: impl IntoIterator<Item = &'a Origin>) -> Result<Self, Error> {
-        Self::of(origins.into_iter().map(|origin| (origin, rd::RD_KAFKA_OFFSET_INVALID.into(), "")))
+        Self::of(origins.into_iter().map(|origin| (origin, Bookmark::at(rd::RD_KAFKA_OFFSET_INVALID.into()), "")))
     }
 
     pub fn positions(&self) -> Vec<Position> {
         // SAFETY: the list is valid.
         unsafe { Position::all_of(self.ptr()) }
     }
+}
+
+/// Old message formats, and services that are not Kafka, have none.
+pub(super) fn known_epoch(epoch: i32) -> Option<i32> {
+    (epoch >= 0).then_some(epoch)
 }
 
 pub(super) fn c_string(text: &str) -> Result<CString, Error> {

@@ -1,4 +1,4 @@
-//! What librdkafka asks of the process around it.
+//! What librdkafka and the spill ask of the process around them.
 
 /// Ends the process without C's exit handlers, which would pull OpenSSL from under librdkafka's threads.
 pub fn exit(code: u8) -> ! {
@@ -16,4 +16,10 @@ pub fn tune_allocator() {
         // Each arena keeps that much, and threads that decode would each get their own.
         libc::mallopt(libc::M_ARENA_MAX, 2);
     }
+}
+
+/// A write past `ulimit -f` then fails as it would on a full disk, in place of ending the process.
+pub fn ignore_file_size_signal() {
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
 }

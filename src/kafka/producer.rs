@@ -1,152 +1,171 @@
-//! The idempotent producer, for dead letters and for publishing.
+//! The producer, for dead letters and for publishing. It is idempotent wherever the cluster lets it be.
 
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr::{null, null_mut};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use rdkafka::bindings as rd;
-use rdkafka::bindings::rd_kafka_vtype_t::*;
 use tokio::sync::oneshot;
 
-use super::client::{Client, Kind};
+use super::client::Kind;
 use super::connector::Connector;
-use super::native::{Error, Owned, Queue, c_string};
-use super::queries::TopicLimits;
+use super::link::{Entry, Link, Written};
+use super::native::{Error, c_string};
+use super::topics::TopicConfig;
 use crate::lock;
 use crate::payload::Record;
-use crate::telemetry::repeating;
 
 /// Bytes sent and not yet acknowledged; one larger record may go alone.
 const WINDOW: usize = 8 << 20;
 const RECORD_OVERHEAD: usize = 256;
 const MAX_BATCH: u64 = 512 << 10;
 const DESCRIPTION_LIFETIME: Duration = Duration::from_secs(10);
-/// For a user who may not read the topic's settings: just under the broker's default.
-const ASSUMED_LIMITS: TopicLimits = TopicLimits { max_record_size: 1_000_000, compacted: false };
 
-fn batch_size(limits: TopicLimits) -> u64 {
-    1 << limits.max_record_size.clamp(1, MAX_BATCH).ilog2()
+/// The window bounds the queue.
+pub(super) const DEFAULTS: [(&str, &str); 3] =
+    [("linger.ms", "1"), ("delivery.timeout.ms", "30000"), ("queue.buffering.max.messages", "0")];
+
+/// What librdkafka fixes when a client is made, so that each needs a link of its own.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Batching {
+    /// The broker refuses a batch over the topic's limit, and librdkafka does not split one.
+    size: u64,
+    is_compressed: bool,
+}
+
+impl Batching {
+    fn within(config: TopicConfig) -> Self {
+        Self { size: 1 << config.max_record_size.clamp(1, MAX_BATCH).ilog2(), is_compressed: false }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Idempotence {
+    Untried,
+    Works,
+    Refused,
+}
+
+#[derive(Clone, Copy)]
+struct Description {
+    made_at: Instant,
+    partitions: i32,
+    config: TopicConfig,
 }
 
 pub struct Producer {
     connector: Arc<Connector>,
-    compression: &'static str,
-    /// By batch size: the broker refuses a batch over the topic's limit, and librdkafka does not split one.
-    links: Mutex<HashMap<u64, Arc<Link>>>,
-    described: Mutex<HashMap<String, (Instant, i32, TopicLimits)>>,
-}
-
-struct Link {
-    queue: Queue,
-    client: Client,
-    generation: u64,
-    unacknowledged: Mutex<usize>,
-    acknowledged: Condvar,
+    links: Mutex<HashMap<Batching, Arc<Link>>>,
+    idempotence: Mutex<Idempotence>,
+    described: Mutex<HashMap<String, Description>>,
+    window: Arc<Window>,
 }
 
 impl Producer {
-    /// It connects on first use. `compression` is Kafka's own, of whole batches.
-    pub fn new(connector: Arc<Connector>, compression: &'static str) -> Self {
-        Self { connector, compression, links: Mutex::default(), described: Mutex::default() }
+    /// It connects on first use.
+    pub fn new(connector: Arc<Connector>) -> Arc<Self> {
+        Arc::new(Self {
+            connector,
+            links: Mutex::default(),
+            idempotence: Mutex::new(Idempotence::Untried),
+            described: Mutex::default(),
+            window: Arc::default(),
+        })
     }
 
     /// Begins to send records to a topic. Blocks.
-    pub fn to(&self, topic: &str) -> Result<Sending, Error> {
-        let (partitions, limits) = self.known(topic).map_or_else(|| self.describe(topic), Ok)?;
-        Sending::new(self.link(batch_size(limits))?, topic, partitions, limits, true)
+    pub fn to(self: &Arc<Self>, topic: &str) -> Result<Sending, Error> {
+        let description = self.known(topic).map_or_else(|| self.describe(topic), Ok)?;
+        Sending::new(self.clone(), self.link(Batching::within(description.config))?, topic, description, true)
     }
 
     /// For a small message, on a thread that must not block. `None` unless the topic is known and the window has room.
-    pub fn at_once_to(&self, topic: &str) -> Option<Sending> {
-        let (partitions, limits) = self.known(topic)?;
-        let link = self.usable(self.links.try_lock().ok()?.get(&batch_size(limits)))?;
-        let has_room = *lock(&link.unacknowledged) < WINDOW;
-        Sending::new(has_room.then_some(link)?, topic, partitions, limits, false).ok()
+    pub fn at_once_to(self: &Arc<Self>, topic: &str) -> Option<Sending> {
+        let description = self.known(topic)?;
+        let link = self.links.try_lock().ok()?.get(&Batching::within(description.config))?.clone();
+        let is_ready = self.is_usable(&link) && *lock(&self.idempotence) != Idempotence::Untried;
+        let has_room = *lock(&self.window.taken) < WINDOW;
+        (is_ready && has_room).then(|| Sending::new(self.clone(), link, topic, description, false).ok())?
     }
 
-    fn known(&self, topic: &str) -> Option<(i32, TopicLimits)> {
-        let (described_at, partitions, limits) = *lock(&self.described).get(topic)?;
-        (described_at.elapsed() < DESCRIPTION_LIFETIME).then_some((partitions, limits))
+    fn known(&self, topic: &str) -> Option<Description> {
+        lock(&self.described).get(topic).copied().filter(|known| known.made_at.elapsed() < DESCRIPTION_LIFETIME)
     }
 
-    fn usable(&self, link: Option<&Arc<Link>>) -> Option<Arc<Link>> {
-        link.filter(|link| link.generation == self.connector.generation() && link.client.fatal_error().is_none())
-            .cloned()
+    fn is_usable(&self, link: &Link) -> bool {
+        link.generation == self.connector.generation() && link.client.fatal_error().is_none()
     }
 
-    fn describe(&self, topic: &str) -> Result<(i32, TopicLimits), Error> {
-        let client = &self.link(MAX_BATCH)?.client;
-        let partitions = client.topic(topic)?.partitions;
-        if lock(&self.described).get(topic).is_some_and(|known| known.1 != partitions) {
+    fn describe(&self, topic: &str) -> Result<Description, Error> {
+        let client = &self.link(Batching::within(TopicConfig::ASSUMED))?.client;
+        let partitions = client.topic(topic).inspect_err(|error| {
+            if error.is_missing_topic() {
+                lock(&self.described).remove(topic);
+            }
+        });
+        let partitions = partitions?.leaders.len() as i32;
+        let config = client.topic_configs(&[topic]).remove(topic).unwrap_or(TopicConfig::ASSUMED);
+        let description = Description { made_at: Instant::now(), partitions, config };
+        let earlier = lock(&self.described).insert(topic.into(), description);
+        if earlier.is_some_and(|earlier| earlier.partitions != partitions) {
             // librdkafka refuses a partition that it has not heard of yet.
             lock(&self.links).clear();
         }
-        let limits = client.topic_limits(topic).unwrap_or_else(|error| {
-            tracing::debug!(topic, %error, "cannot read the topic's limit; assuming the broker's default");
-            ASSUMED_LIMITS
-        });
-        lock(&self.described).insert(topic.into(), (Instant::now(), partitions, limits));
-        Ok((partitions, limits))
+        Ok(description)
     }
 
-    fn link(&self, batch_size: u64) -> Result<Arc<Link>, Error> {
+    fn link(&self, batching: Batching) -> Result<Arc<Link>, Error> {
         let generation = self.connector.generation();
         let mut links = lock(&self.links);
-        if let Some(link) = self.usable(links.get(&batch_size)) {
-            return Ok(link);
+        match links.get(&batching) {
+            Some(link) if self.is_usable(link) => return Ok(link.clone()),
+            Some(link) if link.is_refused_idempotence() => self.give_up_idempotence(),
+            _ => {}
         }
-        let defaults = [("linger.ms", "1"), ("delivery.timeout.ms", "30000"), ("compression.codec", self.compression)];
-        // The broker is the judge of a record's size, and the window bounds the queue.
-        let fixed = [
-            ("batch.size", &*batch_size.to_string()),
-            ("message.max.bytes", "1000000000"),
-            ("queue.buffering.max.messages", "0"),
-        ];
-        let client = self.connector.client(Kind::Producer, &defaults, &fixed)?;
-        let queue = client.queue(rd::rd_kafka_queue_get_main)?;
-        let link =
-            Arc::new(Link { queue, client, generation, unacknowledged: Mutex::new(0), acknowledged: Condvar::new() });
-        let served = link.clone();
-        let thread = std::thread::Builder::new().name("acks".into());
-        thread.spawn(move || served.serve()).map_err(|error| Error::new(error.to_string()))?;
-        links.insert(batch_size, link.clone());
+        // The broker is the judge of a record's size.
+        let batch_size = batching.size.to_string();
+        let mut fixed = vec![("batch.size", &*batch_size), ("message.max.bytes", "1000000000")];
+        if batching.is_compressed {
+            // Every broker and every consumer knows this codec. Event Hubs, for one, takes no other.
+            fixed.push(("compression.codec", "gzip"));
+        }
+        if *lock(&self.idempotence) == Idempotence::Refused {
+            // One request at a time still keeps the order.
+            fixed.extend([("enable.idempotence", "false"), ("max.in.flight", "1")]);
+        }
+        let link = Link::start(self.connector.client(Kind::Producer, &DEFAULTS, &fixed)?, generation)?;
+        links.insert(batching, link.clone());
         Ok(link)
+    }
+
+    fn give_up_idempotence(&self) {
+        if std::mem::replace(&mut *lock(&self.idempotence), Idempotence::Refused) != Idempotence::Refused {
+            tracing::warn!(
+                "the cluster allows no idempotent producer, so a write that is retried may be stored twice; \
+                 before Kafka 2.8, grant IdempotentWrite on the cluster"
+            );
+        }
     }
 }
 
-impl Link {
-    /// Takes acknowledgements until nobody else holds this link and none is due.
-    fn serve(self: Arc<Self>) {
-        while Arc::strong_count(&self) > 1 || *lock(&self.unacknowledged) > 0 {
-            let Some(event) = self.queue.poll(Duration::from_secs(5)) else { continue };
-            let mut freed = 0;
-            // SAFETY: the event owns its messages, and each one's opaque pointer is the box that `send` made.
-            while let Some(message) = unsafe { rd::rd_kafka_event_message_next(event.ptr()).as_ref() } {
-                // SAFETY: as above; a message is reported once.
-                let (tally, size) = *unsafe { Box::from_raw(message._private.cast::<(Arc<Tally>, usize)>()) };
-                let mut result = lock(&tally.result);
-                if result.is_ok() {
-                    // SAFETY: the message is valid.
-                    *result = unsafe { Error::check_field(&raw const message.err) }
-                        .map(|()| Some((message.partition, message.offset)))
-                        .map_err(|error| self.client.explain(error));
-                }
-                freed += size;
-            }
-            self.free(freed);
-            if let Some(error) =
-                event.check().err().filter(|error| freed == 0 && !error.is_logged() && repeating("kafka: producer"))
-            {
-                tracing::warn!("kafka: {}", self.client.mask(error));
-            }
-        }
-    }
+#[derive(Default)]
+struct Window {
+    taken: Mutex<usize>,
+    freed: Condvar,
+}
 
-    fn free(&self, size: usize) {
-        *lock(&self.unacknowledged) -= size;
-        self.acknowledged.notify_all();
+/// Bytes of the window, given back when dropped.
+struct Room {
+    window: Arc<Window>,
+    size: usize,
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        *lock(&self.window.taken) -= self.size;
+        self.window.freed.notify_all();
     }
 }
 
@@ -159,6 +178,15 @@ struct Tally {
     done: Option<oneshot::Sender<Acknowledged>>,
 }
 
+impl Tally {
+    fn note(&self, written: Written) {
+        let mut result = lock(&self.result);
+        if result.is_ok() {
+            *result = written.map(Some);
+        }
+    }
+}
+
 impl Drop for Tally {
     fn drop(&mut self) {
         self.done.take().map(|done| done.send(lock(&self.result).clone()));
@@ -166,20 +194,38 @@ impl Drop for Tally {
 }
 
 pub struct Sending {
+    producer: Arc<Producer>,
     link: Arc<Link>,
+    batching: Batching,
     topic: CString,
     partitions: i32,
-    pub limits: TopicLimits,
+    pub config: TopicConfig,
     may_wait: bool,
+    /// Taken ahead for the next record.
+    room: Option<Room>,
     tally: Arc<Tally>,
     receipt: oneshot::Receiver<Acknowledged>,
 }
 
 impl Sending {
-    fn new(link: Arc<Link>, topic: &str, partitions: i32, limits: TopicLimits, may_wait: bool) -> Result<Self, Error> {
+    fn new(
+        producer: Arc<Producer>,
+        link: Arc<Link>,
+        topic: &str,
+        Description { partitions, config, .. }: Description,
+        may_wait: bool,
+    ) -> Result<Self, Error> {
         let (done, receipt) = oneshot::channel();
         let tally = Arc::new(Tally { result: Mutex::new(Ok(None)), done: Some(done) });
-        Ok(Self { link, topic: c_string(topic)?, partitions, limits, may_wait, tally, receipt })
+        let (topic, batching) = (c_string(topic)?, Batching::within(config));
+        Ok(Self { producer, link, batching, topic, partitions, config, may_wait, room: None, tally, receipt })
+    }
+
+    /// Has Kafka's batches compressed, for records that fit the topic in no other way. Call it before the first `send`.
+    pub fn compress(&mut self) -> Result<(), Error> {
+        self.batching.is_compressed = true;
+        self.link = self.producer.link(self.batching)?;
+        Ok(())
     }
 
     /// The partition that the Java client would choose for this key.
@@ -197,69 +243,60 @@ impl Sending {
         }
     }
 
-    /// Queues a record, waiting for room. Fails at once if an earlier one has failed.
-    pub fn send(&self, partition: i32, record: &Record, timestamp: i64) -> Result<(), Error> {
-        lock(&self.tally.result).clone()?;
-        let (link, size) = (&self.link, record.size() + RECORD_OVERHEAD);
-        let is_full = |queued: &mut usize| self.may_wait && *queued > 0 && *queued + size > WINDOW;
-        *link.acknowledged.wait_while(lock(&link.unacknowledged), is_full).unwrap_or_else(PoisonError::into_inner) +=
-            size;
-        let opaque = Box::into_raw(Box::new((self.tally.clone(), size)));
-        let sent = self.produce(partition, record, timestamp, opaque.cast());
-        if sent.is_err() {
-            // SAFETY: a record that was refused is never reported, so the box is still ours.
-            drop(unsafe { Box::from_raw(opaque) });
-            link.free(size);
+    /// Waits until the next record may go. Called before a record is loaded, it keeps large ones from waiting in memory.
+    pub fn make_room(&mut self, record_size: usize) {
+        if self.room.is_none() {
+            let (window, size) = (self.producer.window.clone(), record_size + RECORD_OVERHEAD);
+            let is_full = |taken: &mut usize| self.may_wait && *taken > 0 && *taken + size > WINDOW;
+            *window.freed.wait_while(lock(&window.taken), is_full).unwrap_or_else(PoisonError::into_inner) += size;
+            self.room = Some(Room { window, size });
         }
-        sent
     }
 
-    fn produce(
-        &self,
+    /// Queues a record with the headers of `more_headers` after its own. Fails at once if an earlier one has failed.
+    pub fn send(
+        &mut self,
         partition: i32,
         record: &Record,
+        more_headers: &Record,
         timestamp: i64,
-        opaque: *mut std::ffi::c_void,
     ) -> Result<(), Error> {
-        use rd::rd_kafka_vu_s__bindgen_ty_1 as Value;
-        let memory = |bytes: Option<&[u8]>| rd::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 {
-            ptr: bytes.map_or(null_mut(), |bytes| bytes.as_ptr().cast_mut().cast()),
-            size: bytes.map_or(0, <[u8]>::len),
-        };
-        // SAFETY: the key, the value and each header are copied. A record that is accepted owns its headers.
-        unsafe {
-            let headers =
-                Owned::made(rd::rd_kafka_headers_new(record.headers().count()), rd::rd_kafka_headers_destroy)?;
-            for (name, value) in record.headers() {
-                let value = memory(value);
-                Error::check(rd::rd_kafka_header_add(
-                    headers.ptr(),
-                    name.as_ptr().cast(),
-                    name.len() as isize,
-                    value.ptr,
-                    value.size as isize,
-                ))?;
+        self.make_room(record.size() + more_headers.size());
+        let (room, tally) = (self.room.take(), self.tally.clone());
+        lock(&tally.result).clone()?;
+        let entry = Entry { topic: &self.topic, partition, timestamp, record, more_headers };
+        if *lock(&self.producer.idempotence) == Idempotence::Untried {
+            // Only a write shows whether the cluster allows idempotence. A refusal comes before anything is stored.
+            let written = write_and_wait(&self.link, entry);
+            if !self.link.is_refused_idempotence() {
+                tally.note(Ok(written?));
+                *lock(&self.producer.idempotence) = Idempotence::Works;
+                return Ok(());
             }
-            let arguments = [
-                (RD_KAFKA_VTYPE_TOPIC, Value { cstr: self.topic.as_ptr() }),
-                (RD_KAFKA_VTYPE_PARTITION, Value { i32_: partition }),
-                (RD_KAFKA_VTYPE_MSGFLAGS, Value { i: rd::RD_KAFKA_MSG_F_COPY }),
-                (RD_KAFKA_VTYPE_KEY, Value { mem: memory(record.key()) }),
-                (RD_KAFKA_VTYPE_VALUE, Value { mem: memory(record.value()) }),
-                (RD_KAFKA_VTYPE_TIMESTAMP, Value { i64_: timestamp }),
-                (RD_KAFKA_VTYPE_OPAQUE, Value { ptr: opaque }),
-                (RD_KAFKA_VTYPE_HEADERS, Value { headers: headers.ptr() }),
-            ];
-            let arguments = arguments.map(|(vtype, u)| rd::rd_kafka_vu_t { vtype, u });
-            Error::check_owned(rd::rd_kafka_produceva(self.link.client.ptr(), arguments.as_ptr(), arguments.len()))?;
-            headers.release();
+            self.producer.give_up_idempotence();
         }
-        Ok(())
+        if self.may_wait && self.link.is_refused_idempotence() {
+            self.link = self.producer.link(self.batching)?;
+        }
+        self.link.produce(entry, move |written| {
+            tally.note(written);
+            drop(room);
+        })
     }
 
     /// Waits until the broker has answered for every record.
     pub async fn acknowledged(self) -> Acknowledged {
-        drop(self.tally);
-        self.receipt.await.unwrap_or_else(|_| Err(Error::new("the producer has stopped")))
+        drop((self.tally, self.room));
+        self.receipt.await.unwrap_or_else(|_| Err(stopped()))
     }
+}
+
+fn write_and_wait(link: &Link, entry: Entry) -> Written {
+    let (report, answer) = mpsc::channel();
+    link.produce(entry, move |written| drop(report.send(written)))?;
+    answer.recv().unwrap_or_else(|_| Err(stopped()))
+}
+
+fn stopped() -> Error {
+    Error::new("the producer has stopped")
 }

@@ -1,16 +1,13 @@
-//! librdkafka's properties: ours, the user's, and which of the user's are refused.
-
-use std::collections::BTreeMap;
+//! librdkafka's properties: ours, and the user's over them.
 
 use rdkafka::bindings as rd;
 
+use super::client::Kind;
 use super::native::{Error, Owned, c_string, with_message};
-use crate::config::{Problems, Protocol, Settings, spelling};
-
-pub(super) type Properties = BTreeMap<String, String>;
+use crate::config::{Kafka, Protocol, Settings, spelling};
 
 /// Values that a promise depends on.
-const FIXED: [(&str, &str); 8] = [
+pub(super) const FIXED: [(&str, &str); 9] = [
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
     // It also governs an offset that retention has passed, where the log's end would skip records.
@@ -21,90 +18,146 @@ const FIXED: [(&str, &str); 8] = [
     ("acks", "all"),
     ("request.required.acks", "all"),
     ("delivery.report.only.error", "false"),
+    // Without it librdkafka speaks a version of the protocol in which records have no headers.
+    ("api.version.request", "true"),
 ];
 
-const REFUSED: [(&str, &str); 14] = [
-    ("message.max.bytes", "each topic's own limit is used"),
-    ("batch.size", "it follows from each topic's limit"),
-    ("bootstrap.servers", "use kafka.brokers"),
-    ("metadata.broker.list", "use kafka.brokers"),
-    ("group.id", "use kafka.group"),
-    ("group.protocol", "use kafka.protocol"),
-    ("partition.assignment.strategy", "use kafka.assignor"),
-    ("auto.offset.reset", "use kafka.start_from"),
-    ("partitioner", "keys are partitioned as the Java client does"),
-    ("transactional.id", "dead letters are not written in transactions"),
-    ("auto.commit.enable", "commits are Outrigger's to make"),
-    ("offset.store.method", "commits are Outrigger's to make"),
-    ("log.queue", "the logs are Outrigger's to write"),
-    ("test.mock.num.brokers", "use the demo command"),
-];
-
-const DEFAULTS: [(&str, &str); 12] = [
+const DEFAULTS: [(&str, &str); 11] = [
     // A small prefetch, refilled promptly, is as fast as a large one.
     ("queued.max.messages.kbytes", "3072"),
     ("queued.min.messages", "10000"),
     ("fetch.queue.backoff.ms", "5"),
-    // This counts compressed bytes, for each broker. A larger batch still arrives.
-    ("fetch.max.bytes", "1310720"),
     // One busy partition leaves room in each fetch for the others.
     ("max.partition.fetch.bytes", "524288"),
     // A resumed partition waits this long behind the others' idle fetch.
     ("fetch.wait.max.ms", "250"),
     ("check.crcs", "true"),
     ("topic.metadata.refresh.interval.ms", "30000"),
-    ("reconnect.backoff.max.ms", "3000"),
     ("socket.keepalive.enable", "true"),
     ("enable.metrics.push", "false"),
+    // A misspelt topic should be an error, not a new topic.
+    ("allow.auto.create.topics", "false"),
     ("client.software.name", "outrigger"),
 ];
 
-/// This build of librdkafka has no HTTP client; `TokenSource` reads the property in its place.
+/// This counts compressed bytes, for each broker. A larger batch still arrives.
+const FETCH_BYTES: u64 = 1_310_720;
+
+/// This build of librdkafka has no HTTP client and refuses these two; `TokenSource` reads them in its place.
 pub(super) const TOKEN_CA_FILE: &str = "https.ca.location";
+pub(super) const TOKEN_EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 
-/// Properties that only the classic protocol takes; under KIP-848 the broker sets them.
-const CLASSIC_ONLY: [&str; 2] = ["session.timeout.ms", "heartbeat.interval.ms"];
+/// They are set in order, so a later one wins over an earlier one under any of its names.
+#[derive(Clone, Default)]
+pub(super) struct Properties(Vec<(String, String)>);
 
-/// What every client of these settings is made with, credentials apart.
-pub(super) fn common(settings: &Settings) -> Properties {
-    let kafka = &settings.kafka;
-    let protocol = match (kafka.sasl.mechanism.is_some(), kafka.tls.enabled) {
+impl Properties {
+    pub fn set(&mut self, name: &str, value: impl ToString) {
+        self.0.push((name.into(), value.to_string()));
+    }
+
+    pub fn set_all(&mut self, pairs: &[(&str, &str)]) {
+        pairs.iter().for_each(|(name, value)| self.set(name, value));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (&**name, &**value))
+    }
+}
+
+/// The user's value of a numeric property, under whichever of these names it has.
+pub(super) fn number(kafka: &Kafka, names: &[&str]) -> Option<u64> {
+    names.iter().find_map(|name| kafka.properties.get(*name)?.trim().parse().ok())
+}
+
+/// What the settings of TLS and SASL come to, whatever `kafka.properties` says.
+pub(super) fn security_protocol(kafka: &Kafka) -> &'static str {
+    match (kafka.sasl.mechanism.is_some(), kafka.tls.enabled) {
         (false, false) => "plaintext",
         (false, true) => "ssl",
         (true, false) => "sasl_plaintext",
         (true, true) => "sasl_ssl",
-    };
+    }
+}
+
+/// All that a client is made with, but for its password. `defaults` give way to the user's properties; `fixed` do not.
+pub(super) fn of_client(
+    settings: &Settings,
+    kind: Kind,
+    defaults: &[(&str, &str)],
+    fixed: &[(&str, &str)],
+) -> Properties {
+    let kafka = &settings.kafka;
+    let mut properties = Properties::default();
+    properties.set_all(&DEFAULTS);
+    properties.set("bootstrap.servers", kafka.brokers.join(","));
+    properties.set("client.id", rustix::system::uname().nodename().to_string_lossy());
+    properties.set("client.software.version", env!("CARGO_PKG_VERSION"));
+    set_security(&mut properties, kafka);
+    set_limits(&mut properties, settings);
+    match (kind, kafka.protocol) {
+        (Kind::Member, Protocol::Classic) => properties.set("partition.assignment.strategy", spelling(kafka.assignor)),
+        (Kind::Member, Protocol::Consumer) => properties.set("group.protocol", "consumer"),
+        (Kind::Reader | Kind::Producer, _) => {}
+    }
+    properties.set_all(defaults);
+    for (name, value) in &kafka.properties {
+        // Only the member may use its static identity.
+        if kind == Kind::Member || !name.starts_with("group.") {
+            properties.set(name, value);
+        }
+    }
+    properties.set_all(&FIXED);
+    properties.set_all(fixed);
+    properties
+}
+
+fn set_security(properties: &mut Properties, kafka: &Kafka) {
+    properties.set("security.protocol", security_protocol(kafka));
+    if let Some(mechanism) = kafka.sasl.mechanism {
+        properties.set("sasl.mechanisms", spelling(mechanism));
+    }
+    // The OpenSSL that is built in looks for authorities where no system keeps them, unless its variables say where.
+    let has_variable = ["SSL_CERT_FILE", "SSL_CERT_DIR"]
+        .iter()
+        .any(|name| std::env::var_os(name).is_some_and(|path| !path.is_empty()));
+    if !has_variable && !kafka.properties.contains_key("ssl.ca.pem") {
+        properties.set("ssl.ca.location", "probe");
+    }
     let files = [
         ("ssl.ca.location", &kafka.tls.ca_file),
         ("ssl.certificate.location", &kafka.tls.cert_file),
         ("ssl.key.location", &kafka.tls.key_file),
     ];
-    let derived = [
-        ("bootstrap.servers", Some(kafka.brokers.join(","))),
-        ("client.id", Some(rustix::system::uname().nodename().to_string_lossy().into())),
-        ("client.software.version", Some(env!("CARGO_PKG_VERSION").into())),
-        ("security.protocol", Some(protocol.into())),
-        ("sasl.mechanisms", kafka.sasl.mechanism.map(spelling)),
-    ];
-    let files = files.map(|(name, path)| (name, path.as_ref().map(|path| path.to_string_lossy().into())));
-    let mut properties: Properties =
-        DEFAULTS.iter().chain(&FIXED).map(|&(name, value)| (name.into(), value.into())).collect();
-    properties.extend(derived.into_iter().chain(files).filter_map(|(name, value)| Some((name.into(), value?))));
-    properties.extend(kafka.properties.clone());
-    // librdkafka refuses a consumer whose fetch is smaller than this, though it takes a larger batch all the same.
-    let fetch_size = properties.get("fetch.max.bytes").cloned();
-    properties.extend(fetch_size.map(|size| ("message.max.bytes".into(), size)));
-    properties
+    for (name, path) in files {
+        if let Some(path) = path {
+            properties.set(name, path.to_string_lossy());
+        }
+    }
 }
 
-/// What a member of the group adds. The user's properties go over these.
-pub(super) fn member(settings: &Settings) -> Properties {
+/// Defaults that are bounds on other properties. Each moves aside for a value that the user gives the other.
+fn set_limits(properties: &mut Properties, settings: &Settings) {
+    let own = |names| number(&settings.kafka, names);
+    let partition_fetch = own(&["max.partition.fetch.bytes", "fetch.message.max.bytes"]).unwrap_or(0);
+    let fetch = own(&["fetch.max.bytes"]).unwrap_or(FETCH_BYTES.max(partition_fetch));
+    properties.set("fetch.max.bytes", fetch);
+    // librdkafka refuses a consumer whose fetch is smaller than this, though it takes a larger batch all the same.
+    properties.set("message.max.bytes", fetch.clamp(1000, 1_000_000_000));
+    properties.set("reconnect.backoff.max.ms", own(&["reconnect.backoff.ms"]).unwrap_or(0).max(3000));
     let poll_interval = (settings.drain_timeout().as_secs() + 60).max(300) * 1000;
-    let protocol = match settings.kafka.protocol {
-        Protocol::Classic => ("partition.assignment.strategy", spelling(settings.kafka.assignor)),
-        Protocol::Consumer => ("group.protocol", "consumer".into()),
-    };
-    [protocol, ("max.poll.interval.ms", poll_interval.to_string())].map(|(name, value)| (name.into(), value)).into()
+    properties.set("max.poll.interval.ms", own(&["session.timeout.ms"]).unwrap_or(0).max(poll_interval));
+}
+
+/// How often new and deleted topics are looked for.
+pub fn topic_refresh_interval(kafka: &Kafka) -> std::time::Duration {
+    let millis = number(kafka, &["topic.metadata.refresh.interval.ms"]).filter(|&millis| millis > 0);
+    std::time::Duration::from_millis(millis.unwrap_or(30_000))
+}
+
+/// In milliseconds, under the classic protocol.
+pub fn session_timeout(kafka: &Kafka) -> u64 {
+    number(kafka, &["session.timeout.ms"]).unwrap_or(45_000)
 }
 
 pub(super) type Conf = Owned<rd::rd_kafka_conf_t>;
@@ -117,7 +170,7 @@ impl Conf {
 
     /// librdkafka's own complaint quotes the value, so it is not passed on.
     pub(super) fn set(&self, name: &str, value: &str) -> Result<(), &'static str> {
-        if name == TOKEN_CA_FILE {
+        if [TOKEN_CA_FILE, TOKEN_EXTENSIONS].contains(&name) {
             return Ok(());
         }
         let (Ok(name), Ok(value)) = (c_string(name), c_string(value)) else { return Err("holds a NUL") };
@@ -130,32 +183,6 @@ impl Conf {
             rd::rd_kafka_conf_res_t::RD_KAFKA_CONF_OK => Ok(()),
             rd::rd_kafka_conf_res_t::RD_KAFKA_CONF_UNKNOWN => Err("is no librdkafka property"),
             rd::rd_kafka_conf_res_t::RD_KAFKA_CONF_INVALID => Err("has a value that librdkafka does not take"),
-        }
-    }
-}
-
-pub fn check_properties(settings: &Settings, problems: &mut Problems) {
-    let Ok(conf) = Conf::empty() else { return };
-    for (name, value) in &settings.kafka.properties {
-        let key = format!("kafka.properties.{name}");
-        // librdkafka takes a topic's properties with this prefix too.
-        let bare = name.strip_prefix("topic.").unwrap_or(name);
-        let fixed = FIXED.iter().find(|fixed| fixed.0 == bare).map(|fixed| fixed.1.eq_ignore_ascii_case(value));
-        match (REFUSED.iter().find(|refused| refused.0 == bare), fixed) {
-            (_, Some(true)) | (None, None) => {}
-            (Some((_, why)), _) => problems.add(&key, format!("is refused: {why}")),
-            (None, Some(false)) => problems.add(&key, "is refused: another value would break a promise"),
-        }
-        let classic_only = settings.kafka.protocol == Protocol::Consumer && CLASSIC_ONLY.contains(&bare);
-        problems.require(!classic_only, &key, "is set on the broker when kafka.protocol is consumer");
-        let too_short = |millis: u128| millis <= settings.drain_timeout().as_millis();
-        problems.require(
-            bare != "max.poll.interval.ms" || !value.parse().is_ok_and(too_short),
-            &key,
-            "must exceed drain.timeout",
-        );
-        if let Err(what) = conf.set(name, value) {
-            problems.add(key, what);
         }
     }
 }

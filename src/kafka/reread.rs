@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::connector::Connector;
 use super::consumer::{Consumer, Event};
 use super::native::Error;
+use crate::engine::Bookmark;
 use crate::lock;
 use crate::payload::{Origin, Record};
 
@@ -62,7 +63,7 @@ impl Cursor<'_> {
         match self.position {
             None => consumer.assign(&[(self.origin.clone(), Some(offset))])?,
             Some(position) if (position..=position + READ_THROUGH).contains(&offset) => {}
-            Some(_) => consumer.seek(self.origin, Some(offset))?,
+            Some(_) => consumer.seek(self.origin, Some(Bookmark::at(offset)))?,
         }
         let deadline = Instant::now() + TIMEOUT;
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {

@@ -1,9 +1,14 @@
 //! HTTP/1.1 over TCP, TLS and Unix sockets, for every adapter that speaks it.
 
 mod body;
-mod client;
+mod connection;
+mod crowd;
 mod server;
+mod streams;
+mod target;
 
 pub use body::{Frame, Outbound};
-pub use client::{Connection, ExchangeError, Reply, Target};
+pub use connection::{Connection, ExchangeError, Reply};
+pub use crowd::Crowd;
 pub use server::{Listener, Response, json, text};
+pub use target::Target;

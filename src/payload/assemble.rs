@@ -1,5 +1,6 @@
 //! From records as Kafka holds them to the message that the app gets: joined, decoded and checked.
 
+use std::cell::{Cell, RefCell};
 use std::io::{self, BufRead, Read};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,8 +10,9 @@ use bytes::{Buf, Bytes};
 use super::body::Body;
 use super::chunk::ChunkFormat;
 use super::codec::{CONTENT_ENCODING, Encoding, UNCOMPRESSED_SIZE};
+use super::lz77::{Lookback, no_lookback};
 use super::record::{Header, Record, decimal};
-use super::store::{BLOCK, Part, Reread, Store, fill, with_block};
+use super::store::{BLOCK, Part, Reread, Spool, Store, fill, with_block};
 use super::{Defect, Reason};
 
 /// How long a body waits for room in the spill before it is put off.
@@ -43,6 +45,13 @@ impl Parts {
 }
 
 impl Content {
+    pub fn largest_record(&self) -> usize {
+        match self {
+            Self::Plain(record) => record.size(),
+            Self::Parts(content) => content.parts.iter().map(|part| part.record_size).max().unwrap_or(0),
+        }
+    }
+
     /// The offset and timestamp that the app is told: those of the record that came last.
     pub fn coordinates(&self) -> (i64, Option<i64>) {
         match self {
@@ -105,7 +114,8 @@ impl Assembler {
                 Ok(Body::Memory(bytes.ok_or(io::Error::from(io::ErrorKind::WouldBlock))?))
             })
         };
-        match small.then(|| self.assemble_with(content, &mut |_| Ok(None), collect))? {
+        // One block is less than any decoder's window.
+        match small.then(|| self.assemble_with(content, &mut |_| Ok(None), &no_lookback, collect))? {
             Err(AssemblyError::Unavailable(_)) => None,
             result => Some(result),
         }
@@ -113,21 +123,39 @@ impl Assembler {
 
     /// Assembles a message of any size in fixed memory. Blocks on the disk and on Kafka.
     pub fn assemble(&self, content: &Arc<Parts>, reread: &mut Reread) -> Result<Whole, AssemblyError> {
-        self.assemble_with(content, reread, |decoded| self.collect(decoded, undecodable))
+        let spool = RefCell::new(self.store.spool(PATIENCE));
+        let disk_failure = Cell::new(None);
+        let lookback = |position, buffer: &mut [u8]| {
+            spool.borrow().read_at(position, buffer).map_err(|error| {
+                disk_failure.set(Some(error));
+                io::Error::other("the spill could not be read")
+            })
+        };
+        let whole = self.assemble_with(content, reread, &lookback, |decoded| self.pour(decoded, &spool, undecodable));
+        // The decoder has reported it as a fault of the message.
+        disk_failure.take().map_or(whole, |error| Err(error.into()))
     }
 
     /// Stores a stream of at most `max_size` bytes.
     pub fn collect(&self, input: &mut dyn Read, blame: fn(io::Error) -> Defect) -> Result<Body, AssemblyError> {
-        let mut spool = self.store.spool(PATIENCE);
+        self.pour(input, &RefCell::new(self.store.spool(PATIENCE)), blame)
+    }
+
+    /// The spool is shared, because a decoder may look back into it while it is being read.
+    fn pour(
+        &self,
+        input: &mut dyn Read,
+        spool: &RefCell<Spool>,
+        blame: fn(io::Error) -> Defect,
+    ) -> Result<Body, AssemblyError> {
         with_block(|block| {
             loop {
                 let block = fill(input, block).map_err(blame)?;
-                if spool.len() + block.len() as u64 > self.max_size {
+                let mut spool = spool.borrow_mut();
+                if spool.size() + block.len() as u64 > self.max_size {
                     return Err(Defect::too_large(self.max_size).into());
                 }
-                if !block.is_empty() {
-                    spool.push(block)?;
-                }
+                spool.push(block)?;
                 if block.len() < BLOCK {
                     return Ok(spool.finish());
                 }
@@ -139,6 +167,7 @@ impl Assembler {
         &self,
         content: &Arc<Parts>,
         reread: &mut Reread,
+        lookback: &Lookback,
         collect: impl FnOnce(&mut dyn Read) -> Result<Body, AssemblyError>,
     ) -> Result<Whole, AssemblyError> {
         if let Some(defect) = &content.defect {
@@ -158,7 +187,7 @@ impl Assembler {
             Some(pieces) => Body::of(pieces),
             None => {
                 let body = encoding
-                    .decode(&mut joined, declared.is_some(), collect)
+                    .decode(&mut joined, declared.is_some(), lookback, collect)
                     .unwrap_or_else(|error| Err(undecodable(error).into()));
                 // A decoder reports a failed read of its input as its own error.
                 joined.failure.map_or(body, Err)?

@@ -24,7 +24,17 @@ pub struct Extent {
 }
 
 impl Piece {
-    fn len(&self) -> u64 {
+    /// Fills as much of the buffer as this piece has from `start` on, and gives the length of that.
+    pub(super) fn read_at(&self, start: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Memory(bytes) => (&bytes[start as usize..]).read(buffer),
+            Self::File(extent) => {
+                Extent { start: extent.start + start, len: extent.len - start, ..extent.clone() }.read(buffer)
+            }
+        }
+    }
+
+    pub(super) fn len(&self) -> u64 {
         match self {
             Self::Memory(bytes) => bytes.len() as u64,
             Self::File(extent) => extent.len,
@@ -35,7 +45,7 @@ impl Piece {
 impl Read for Extent {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.len.min(buffer.len() as u64) as usize;
-        self.file.file.read_exact_at(&mut buffer[..len], self.start).map_err(io::Error::other)?;
+        self.file.file()?.read_exact_at(&mut buffer[..len], self.start).map_err(io::Error::other)?;
         self.start += len as u64;
         self.len -= len as u64;
         Ok(len)
@@ -66,6 +76,14 @@ impl Body {
         match self {
             Self::Memory(bytes) => bytes.len() as u64,
             Self::Pieces { len, .. } => *len,
+        }
+    }
+
+    /// Whether it can be read without the disk.
+    pub fn is_in_memory(&self) -> bool {
+        match self {
+            Self::Memory(_) => true,
+            Self::Pieces { pieces, .. } => pieces.iter().all(|piece| matches!(piece, Piece::Memory(_))),
         }
     }
 

@@ -139,14 +139,25 @@ impl HeaderMapping {
     fn parse(&self, record: &Record) -> Result<Option<Chunk>, Defect> {
         let index = self.number(record, Some(&self.index_header))?;
         let count = self.number(record, self.count_header.as_deref())?;
-        if index.is_none() && count.is_none() {
+        // Spring writes 0 for a count that it does not know, and for the number of a message that is in no sequence.
+        let has_place = index.is_some_and(|index| index >= self.first_index.into());
+        if index.is_none() && count.is_none() || !has_place && count == Some(0) {
             return Ok(None);
         }
+        if count == Some(0) && self.last_header.is_none() {
+            let name = self.count_header.as_deref().unwrap_or_default();
+            return Err(Defect::undecodable(format!(
+                "{name} is 0: the producer gives no count, so nothing tells where the message ends"
+            )));
+        }
+        let count = count.filter(|&count| count > 0);
         let header = |name: &Option<String>| record.header(name.as_deref()?);
         let id = header(&self.id_header).or(record.key().filter(|_| self.id_from_key));
         let id = id.ok_or_else(|| Defect::undecodable("a chunk has no message id"))?;
-        let index = index.and_then(|index| index.checked_sub(self.first_index.into()));
         let index = index.ok_or_else(|| unreadable(&self.index_header))?;
+        let index = index.checked_sub(self.first_index.into()).ok_or_else(|| {
+            Defect::undecodable(format!("{} is 0, and payload.chunks.format counts from 1", self.index_header))
+        })?;
         if count.is_none() && self.last_header.is_none() {
             return Err(unreadable(self.count_header.as_deref().unwrap_or_default()));
         }
@@ -201,12 +212,12 @@ fn big_endian(bytes: &[u8]) -> u64 {
 fn parse_linkedin(record: &Record) -> Result<Option<Chunk>, Defect> {
     let header = record.header(LINKEDIN_HEADER);
     let (id, numbers, prefix) = match (header, record.value().and_then(linkedin_prefix)) {
-        (Some(header @ [2, ..]), _) if header.len() == 29 => {
+        // From type 2 on, the header describes the chunk. Before that, only the value's prefix does.
+        (Some(header @ [2..=127, ..]), _) if record.value().is_some() => {
+            let header = header.get(..29).ok_or_else(|| unreadable(LINKEDIN_HEADER))?;
             ([&header[9..17], &header[1..9]].concat(), &header[17..], 0)
         }
         (_, Some(prefix)) => (prefix[5..21].to_vec(), &prefix[21..], LINKEDIN_PREFIX),
-        // A tombstone carries the header but has no value to prefix.
-        (Some(_), None) if record.value().is_some() => return Err(unreadable(LINKEDIN_HEADER)),
         _ => return Ok(None),
     };
     let chunk = checked(&id, big_endian(&numbers[..4]), Some(big_endian(&numbers[4..8])))?;

@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
-use super::lz77::Lz77;
+use super::lz4_frames::Lz4Frames;
+use super::lz77::{Lookback, Lz77, no_lookback};
 use super::record::Record;
 
 pub(super) const CONTENT_ENCODING: &str = "content-encoding";
@@ -79,6 +80,7 @@ impl Encoding {
         self,
         mut input: impl BufRead,
         size_declared: bool,
+        lookback: &Lookback,
         read: impl FnOnce(&mut dyn Read) -> T,
     ) -> io::Result<T> {
         Ok(match self {
@@ -99,12 +101,20 @@ impl Encoding {
                 ZSTD.set(reusable.then_some(context));
                 result
             }
-            Self::Lz4 => read(&mut Lz4Frames(lz4_flex::frame::FrameDecoder::new(Endless(input)))),
+            Self::Lz4 => read(&mut Lz4Frames::new(input)),
             // Nothing else would show that a block was cut after a literal.
             Self::Lz4Block if !size_declared => return Err(io::Error::other("no uncompressed-size header")),
-            Self::Lz4Block => read(&mut Lz77::lz4(input)),
-            Self::Snappy => read(&mut Lz77::snappy(input)),
+            Self::Lz4Block => read(&mut Lz77::lz4(input, lookback)),
+            Self::Snappy => read(&mut Lz77::snappy(input, lookback)),
         })
+    }
+
+    /// Decodes what is in memory already. `None` if it is damaged, or decodes to more than `most` bytes.
+    pub fn decode_small(self, input: &[u8], most: usize) -> Option<Vec<u8>> {
+        let mut output = Vec::new();
+        let read = |decoded: &mut dyn Read| decoded.take(most as u64 + 1).read_to_end(&mut output);
+        let len = self.decode(input, false, &no_lookback, read).flatten().ok()?;
+        (len <= most).then_some(output)
     }
 
     pub(super) fn encode(
@@ -179,31 +189,6 @@ impl<R: BufRead> Read for Zlib<'_, R> {
                 // Pulsar's Java client flushes its stream and never finishes it.
                 let flushed = no_input && self.size_declared && self.last_bytes == 0x0000_ffff;
                 return if flushed { Ok(0) } else { Err(cut_short()) };
-            }
-        }
-    }
-}
-
-/// Input whose end is an error: lz4_flex takes an end between two blocks for the end of the frame.
-struct Endless<R>(R);
-
-impl<R: Read> Read for Endless<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.0.read(buffer)? {
-            0 if !buffer.is_empty() => Err(cut_short()),
-            read => Ok(read),
-        }
-    }
-}
-
-struct Lz4Frames<R: Read>(lz4_flex::frame::FrameDecoder<Endless<R>>);
-
-impl<R: BufRead> Read for Lz4Frames<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let read = self.0.read(buffer)?;
-            if read > 0 || self.0.get_mut().0.fill_buf()?.is_empty() {
-                return Ok(read);
             }
         }
     }

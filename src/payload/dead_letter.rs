@@ -29,7 +29,8 @@ pub struct Label {
 }
 
 impl Label {
-    pub fn attach(&self, record: &Record) -> Record {
+    /// The headers that follow the record's own.
+    pub fn headers(&self) -> Record {
         let values = [
             self.reason.clone(),
             self.detail[..self.detail.floor_char_boundary(MAX_DETAIL)].into(),
@@ -41,7 +42,7 @@ impl Label {
             self.attempts.to_string(),
         ];
         let ours: Vec<_> = NAMES.into_iter().zip(values).collect();
-        Record::new(record.key(), record.value(), record.headers().chain(borrow(&ours)))
+        Record::new(None, None, borrow(&ours))
     }
 
     /// The label and the original record under its original coordinates; `None` if this is no dead letter.

@@ -17,11 +17,22 @@ enum Next {
     SnappyTag,
 }
 
-pub(super) struct Lz77<R> {
+/// Fills a buffer with what has been decoded and handed out, from this position on.
+pub(super) type Lookback<'a> = dyn Fn(u64, &mut [u8]) -> io::Result<()> + 'a;
+
+/// For output that is not kept.
+pub(super) fn no_lookback(_: u64, _: &mut [u8]) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(super) struct Lz77<'a, R> {
     input: R,
     next: Next,
-    /// How far back a copy may reach.
+    /// How much of the output stays at hand. A copy that reaches further goes to `lookback`.
     window: usize,
+    lookback: &'a Lookback<'a>,
+    /// The bytes that came before `output`.
+    forgotten: u64,
     output: Vec<u8>,
     handed_out: usize,
     literals: u64,
@@ -36,22 +47,24 @@ fn corrupt(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what)
 }
 
-impl<R: BufRead> Lz77<R> {
-    pub(super) fn lz4(input: R) -> Self {
-        Self::new(input, Next::Lz4Token, 64 << 10)
+impl<'a, R: BufRead> Lz77<'a, R> {
+    pub(super) fn lz4(input: R, lookback: &'a Lookback) -> Self {
+        Self::new(input, Next::Lz4Token, 64 << 10, lookback)
     }
 
-    /// The format allows any distance; the usual encoders stay within 64 KiB.
-    pub(super) fn snappy(input: R) -> Self {
-        Self::new(input, Next::SnappyLength, 4 << 20)
+    /// The format allows any distance. Most encoders stay within 64 KiB, but klauspost/compress does not.
+    pub(super) fn snappy(input: R, lookback: &'a Lookback) -> Self {
+        Self::new(input, Next::SnappyLength, 4 << 20, lookback)
     }
 
-    fn new(input: R, next: Next, window: usize) -> Self {
+    fn new(input: R, next: Next, window: usize, lookback: &'a Lookback) -> Self {
         let output = Vec::new();
         Self {
             input,
             next,
             window,
+            lookback,
+            forgotten: 0,
             output,
             handed_out: 0,
             literals: 0,
@@ -138,7 +151,7 @@ impl<R: BufRead> Lz77<R> {
 
     fn expand(&mut self) -> io::Result<()> {
         if self.output.len() > 2 * self.window + 4 * STEP {
-            self.output.drain(..self.output.len() - self.window);
+            self.forgotten += self.output.drain(..self.output.len() - self.window).len() as u64;
             self.handed_out = self.window;
         }
         let goal = self.output.len() + STEP;
@@ -169,8 +182,8 @@ impl<R: BufRead> Lz77<R> {
 
     #[inline(always)]
     fn repeat(&mut self) -> io::Result<()> {
-        if self.distance == 0 || self.distance > self.output.len().min(self.window) {
-            return Err(corrupt("a copy reaches before the start or the window"));
+        if self.distance == 0 || self.distance > self.output.len() {
+            return self.repeat_from_afar();
         }
         let start = self.output.len() - self.distance;
         let mut left = self.copy.min(STEP as u64) as usize;
@@ -188,9 +201,19 @@ impl<R: BufRead> Lz77<R> {
         }
         Ok(())
     }
+
+    /// Only Snappy's copies reach past the window, and they are at most 64 bytes long.
+    #[cold]
+    fn repeat_from_afar(&mut self) -> io::Result<()> {
+        let end = self.output.len();
+        let position = (self.forgotten + end as u64).checked_sub(self.distance as u64).filter(|_| self.distance > 0);
+        let position = position.ok_or_else(|| corrupt("a copy reaches before the start"))?;
+        self.output.resize(end + std::mem::take(&mut self.copy) as usize, 0);
+        (self.lookback)(position, &mut self.output[end..])
+    }
 }
 
-impl<R: BufRead> Read for Lz77<R> {
+impl<R: BufRead> Read for Lz77<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.handed_out == self.output.len() {
             self.expand()?;

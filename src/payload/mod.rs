@@ -5,6 +5,8 @@ mod body;
 mod chunk;
 mod codec;
 pub mod dead_letter;
+mod disk;
+mod lz4_frames;
 mod lz77;
 mod record;
 mod split;
@@ -15,8 +17,8 @@ pub use body::{Body, Piece};
 pub use chunk::{Chunk, ChunkFormat, HeaderMapping, MAX_CHUNKS, Preset};
 pub use codec::Encoding;
 pub use record::{Header, Origin, Record};
-pub use split::{Compression, Outgoing, SendError};
-pub use store::{BLOCK, Part, Reread, Store, fill};
+pub use split::{Compression, Outgoing, PublishEncoding, SendError};
+pub use store::{BLOCK, Part, Reread, Spool, Store, fill};
 
 /// Why a message is given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! One Kafka entry, copied into a single allocation.
 
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
@@ -38,10 +39,30 @@ impl Record {
         value: Option<&[u8]>,
         headers: impl Iterator<Item = Header<'a>> + Clone,
     ) -> Self {
-        let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
-        let headers_len: usize = headers.clone().map(|(name, value)| 8 + name.len() + len(value)).sum();
-        let mut data = Vec::with_capacity(len(value) + len(key) + headers_len);
+        let mut data = Vec::with_capacity(value.map_or(0, <[u8]>::len) + head_size(key, headers.clone()));
         data.extend_from_slice(value.unwrap_or_default());
+        Self::after_value(data, value.is_some(), key, headers)
+    }
+
+    /// A record whose value is the next `len` bytes of a reader, which are copied only once.
+    pub(super) fn read<'a>(
+        key: Option<&[u8]>,
+        (value, len): (&mut dyn Read, usize),
+        headers: impl Iterator<Item = Header<'a>> + Clone,
+    ) -> io::Result<Self> {
+        let mut data = Vec::with_capacity(len + head_size(key, headers.clone()));
+        data.resize(len, 0);
+        value.read_exact(&mut data)?;
+        Ok(Self::after_value(data, true, key, headers))
+    }
+
+    fn after_value<'a>(
+        mut data: Vec<u8>,
+        has_value: bool,
+        key: Option<&[u8]>,
+        headers: impl Iterator<Item = Header<'a>>,
+    ) -> Self {
+        let value_len = has_value.then_some(data.len() as u32);
         data.extend_from_slice(key.unwrap_or_default());
         for (name, value) in headers {
             data.put_u32_le(name.len() as u32);
@@ -49,13 +70,7 @@ impl Record {
             data.extend_from_slice(name);
             data.extend_from_slice(value.unwrap_or_default());
         }
-        Self {
-            offset: 0,
-            timestamp: None,
-            value_len: value.map(|value| value.len() as u32),
-            key_len: key.map(|key| key.len() as u32),
-            data: data.into(),
-        }
+        Self { offset: 0, timestamp: None, value_len, key_len: key.map(|key| key.len() as u32), data: data.into() }
     }
 
     pub fn at(self, offset: i64, timestamp: Option<i64>) -> Self {
@@ -103,6 +118,11 @@ impl Record {
     pub(super) fn with_data(&self, data: Bytes) -> Self {
         Self { data, ..*self }
     }
+}
+
+fn head_size<'a>(key: Option<&[u8]>, headers: impl Iterator<Item = Header<'a>>) -> usize {
+    let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+    len(key) + headers.map(|(name, value)| 8 + name.len() + len(value)).sum::<usize>()
 }
 
 /// Reads a decimal header value.

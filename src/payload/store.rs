@@ -3,14 +3,15 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
 use super::body::{Body, Extent, Piece};
+use super::disk;
 use super::record::Record;
 use crate::lock;
 
@@ -20,6 +21,8 @@ pub const BLOCK: usize = 256 << 10;
 const BODY_IN_MEMORY: u64 = 4 << 20;
 /// Waiting chunks share this many files, however many messages are partial.
 const SEGMENTS: u64 = 128;
+/// Bytes of records that may wait for the disk. One more record may follow, however large.
+const WRITE_BEHIND: u64 = 1 << 20;
 
 /// Fetches the record at an offset from Kafka again; `None` if the log no longer holds it.
 pub type Reread<'a> = dyn FnMut(i64) -> io::Result<Option<Record>> + 'a;
@@ -64,18 +67,31 @@ impl<T: AsRef<[u8]>> AsRef<[u8]> for Leased<T> {
 
 #[derive(Debug)]
 pub(super) struct SpillFile {
-    pub(super) file: File,
+    /// Only a drop takes it.
+    file: Option<File>,
     /// Its room in the spill, and its bytes in the count of what is written.
     leases: Mutex<Vec<Lease>>,
 }
 
 impl SpillFile {
     pub(super) fn new(file: File) -> Self {
-        Self { file, leases: Mutex::default() }
+        Self { file: Some(file), leases: Mutex::default() }
+    }
+
+    pub(super) fn file(&self) -> io::Result<&File> {
+        self.file.as_ref().ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
     fn hold(&self, leases: impl IntoIterator<Item = Lease>) {
         lock(&self.leases).extend(leases);
+    }
+}
+
+impl Drop for SpillFile {
+    /// Closing a large file takes as long as freeing all its pages does.
+    fn drop(&mut self) {
+        let owned = (self.file.take(), std::mem::take(&mut *lock(&self.leases)));
+        disk::run(move || drop(owned));
     }
 }
 
@@ -87,6 +103,8 @@ pub struct Part {
     /// The length and checksum of its share of the message.
     pub len: u64,
     pub crc32: u32,
+    /// The bytes of its whole record.
+    pub record_size: usize,
     /// Bytes of the value that come before that share.
     prefix: usize,
     record: Record,
@@ -96,14 +114,23 @@ pub struct Part {
 #[derive(Clone, Debug)]
 enum Place {
     Memory,
-    Spill(Extent),
+    /// Set once the disk has been tried. If it had no room, only Kafka has the record.
+    Spill(Arc<OnceLock<Option<Extent>>>),
     Kafka,
 }
 
 impl Part {
     pub fn new(offset: i64, record: Record, prefix: usize) -> Self {
         let share = &record.value().unwrap_or_default()[prefix..];
-        Self { offset, len: share.len() as u64, crc32: crc32fast::hash(share), prefix, record, place: Place::Memory }
+        Self {
+            offset,
+            len: share.len() as u64,
+            crc32: crc32fast::hash(share),
+            record_size: record.size(),
+            prefix,
+            record,
+            place: Place::Memory,
+        }
     }
 
     /// The offset and timestamp that the app is told.
@@ -130,19 +157,27 @@ impl Part {
         matches!(self.place, Place::Memory).then_some(&self.record)
     }
 
+    /// Where it lies in the spill, if it does. Waits for its write.
+    fn extent(&self) -> Option<&Extent> {
+        match &self.place {
+            Place::Spill(written) => written.wait().as_ref(),
+            Place::Memory | Place::Kafka => None,
+        }
+    }
+
     /// The whole record, or `None` if it was left to Kafka and Kafka no longer has it.
     pub fn load(&self, reread: &mut Reread) -> io::Result<Option<Record>> {
-        Ok(match &self.place {
-            Place::Memory => Some(self.record.clone()),
-            Place::Spill(extent) => {
-                let mut data = vec![0; extent.len as usize];
-                extent.clone().read_exact(&mut data)?;
-                Some(self.record.with_data(data.into()))
-            }
-            Place::Kafka => reread(self.offset)?.filter(|record| {
-                record.value().unwrap_or_default().get(self.prefix..).map(crc32fast::hash) == Some(self.crc32)
-            }),
-        })
+        if let Some(record) = self.in_memory() {
+            return Ok(Some(record.clone()));
+        }
+        if let Some(extent) = self.extent() {
+            let mut data = vec![0; extent.len as usize];
+            extent.clone().read_exact(&mut data)?;
+            return Ok(Some(self.record.with_data(data.into())));
+        }
+        Ok(reread(self.offset)?.filter(|record| {
+            record.value().unwrap_or_default().get(self.prefix..).map(crc32fast::hash) == Some(self.crc32)
+        }))
     }
 
     pub(super) fn share_of(&self, record: &Record) -> Bytes {
@@ -151,13 +186,11 @@ impl Part {
 
     /// Its share of the message where it lies, unless that is in Kafka.
     pub(super) fn piece(&self) -> Option<Piece> {
-        match &self.place {
-            Place::Memory => Some(Piece::Memory(self.share_of(&self.record))),
-            Place::Spill(extent) => {
-                Some(Piece::File(Extent { start: extent.start + self.prefix as u64, len: self.len, ..extent.clone() }))
-            }
-            Place::Kafka => None,
+        if let Some(record) = self.in_memory() {
+            return Some(Piece::Memory(self.share_of(record)));
         }
+        let extent = self.extent()?;
+        Some(Piece::File(Extent { start: extent.start + self.prefix as u64, len: self.len, ..extent.clone() }))
     }
 }
 
@@ -168,29 +201,33 @@ struct Segment {
     size: u64,
 }
 
-#[derive(Debug)]
+/// Its clones share their room.
+#[derive(Clone, Debug)]
 pub struct Store {
-    dir: PathBuf,
+    dir: Arc<Path>,
     chunk_memory: Arc<Budget>,
     body_memory: Arc<Budget>,
     shared_spill: Arc<Budget>,
     /// Room to finish one message. One body at a time takes all of it, so that no two can wait for each other.
     reserve: Arc<Budget>,
     written: Arc<Budget>,
-    segment: Mutex<Segment>,
+    /// Records that wait for the disk.
+    unwritten: Arc<Budget>,
+    segment: Arc<Mutex<Segment>>,
 }
 
 impl Store {
     pub fn new(buffer_size: u64, dir: PathBuf, spill_size: u64, max_size: u64) -> Self {
         let reserve = max_size.min(spill_size);
         Self {
-            dir,
+            dir: dir.into(),
             chunk_memory: Budget::new(buffer_size / 2),
             body_memory: Budget::new(buffer_size),
             shared_spill: Budget::new(spill_size - reserve),
             reserve: Budget::new(reserve),
             written: Budget::new(u64::MAX),
-            segment: Mutex::default(),
+            unwritten: Budget::new(u64::MAX),
+            segment: Arc::default(),
         }
     }
 
@@ -198,18 +235,31 @@ impl Store {
         self.written.used.load(Relaxed)
     }
 
-    /// Moves a part to the cheapest place that has room. After an error it is left to Kafka, so nothing is lost.
-    pub fn keep(&self, part: &mut Part) -> io::Result<()> {
+    /// Whether so many records wait for the disk that the next would be left to Kafka.
+    pub fn is_behind(&self) -> bool {
+        self.unwritten.used.load(Relaxed) > WRITE_BEHIND
+    }
+
+    /// Moves a part to the cheapest place that has room, without waiting for the disk. `written` hears of a write to
+    /// the spill; after an error the part is left to Kafka, so nothing is lost.
+    pub fn keep(&self, part: &mut Part, written: impl FnOnce(io::Result<()>) + Send + 'static) {
         let data = part.record.data.clone();
         if let Some(lease) = self.chunk_memory.lease(data.len() as u64) {
             part.record = part.record.with_data(Bytes::from_owner(Leased(data, lease)));
-            return Ok(());
+            return;
         }
-        part.forget();
-        if let Some(extent) = self.append_to_segment(&data).map_err(|error| self.explain(&error))? {
-            part.move_to(Place::Spill(extent));
+        if self.is_behind() || self.shared_spill.limit == 0 {
+            return part.forget();
         }
-        Ok(())
+        let (store, place) = (self.clone(), Arc::new(OnceLock::new()));
+        let waiting = self.unwritten.lease(data.len() as u64);
+        part.move_to(Place::Spill(place.clone()));
+        disk::run(move || {
+            let extent = store.append_to_segment(&data).map_err(|error| store.explain(&error));
+            drop((data, waiting));
+            place.get_or_init(|| extent.as_ref().ok().cloned().flatten());
+            written(extent.map(drop));
+        });
     }
 
     fn append_to_segment(&self, data: &[u8]) -> io::Result<Option<Extent>> {
@@ -237,7 +287,7 @@ impl Store {
     }
 
     fn write(&self, file: &SpillFile, data: &[u8], position: u64) -> io::Result<()> {
-        file.file.write_all_at(data, position)?;
+        file.file()?.write_all_at(data, position)?;
         file.hold(self.written.lease(data.len() as u64));
         Ok(())
     }
@@ -252,38 +302,49 @@ impl Store {
     }
 
     /// Collects a body of unknown length. A full spill is waited out for `patience`.
-    pub(super) fn spool(&self, patience: Duration) -> Spool<'_> {
-        Spool { store: self, patience, pieces: Vec::new(), len: 0, tail: None, reserved: None }
+    pub fn spool(&self, patience: Duration) -> Spool {
+        Spool { store: self.clone(), patience, pieces: Vec::new(), size: 0, tail: None, reserved: None }
     }
 }
 
-pub(super) struct Spool<'a> {
-    store: &'a Store,
+/// A body that is being collected: its start in memory, and the rest in a file of its own.
+pub struct Spool {
+    store: Store,
     patience: Duration,
     pieces: Vec<Piece>,
-    len: u64,
+    size: u64,
     tail: Option<Extent>,
     /// What is left of the reserve, once this body has taken it.
     reserved: Option<u64>,
 }
 
-impl Spool<'_> {
-    pub(super) fn len(&self) -> u64 {
-        self.len
+impl Spool {
+    pub fn size(&self) -> u64 {
+        self.size
     }
 
-    pub(super) fn push(&mut self, block: &[u8]) -> io::Result<()> {
-        let len = block.len() as u64;
-        self.len += len;
+    /// Takes the block if that needs no disk. It never waits.
+    pub fn push_in_memory(&mut self, block: &[u8]) -> bool {
+        let size = self.size + block.len() as u64;
         if self.tail.is_none()
-            && self.len <= BODY_IN_MEMORY
+            && size <= BODY_IN_MEMORY
             && let Some(bytes) = self.store.copy(block)
         {
             self.pieces.push(Piece::Memory(bytes));
+            self.size = size;
+            return true;
+        }
+        false
+    }
+
+    /// Blocks. After `WouldBlock` the same block may be pushed again: other bodies hold the room that it needs.
+    pub fn push(&mut self, block: &[u8]) -> io::Result<()> {
+        if block.is_empty() || self.push_in_memory(block) {
             return Ok(());
         }
+        let len = block.len() as u64;
         let room = self.room(len)?;
-        let store = self.store;
+        let store = &self.store;
         let mut tail = match self.tail.take() {
             Some(tail) => tail,
             None => Extent { file: store.create().map_err(|error| store.explain(&error))?, start: 0, len: 0 },
@@ -292,11 +353,25 @@ impl Spool<'_> {
         store.write(&tail.file, block, tail.len).map_err(|error| store.explain(&error))?;
         tail.len += len;
         self.tail = Some(tail);
+        self.size += len;
         Ok(())
     }
 
+    /// Fills the buffer from what has been pushed.
+    pub(super) fn read_at(&self, mut position: u64, mut buffer: &mut [u8]) -> io::Result<()> {
+        let tail = self.tail.clone().map(Piece::File);
+        for piece in self.pieces.iter().chain(&tail) {
+            let start = position.min(piece.len());
+            position -= start;
+            let read = piece.read_at(start, buffer)?;
+            buffer = &mut buffer[read..];
+        }
+        if buffer.is_empty() { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+
     fn room(&mut self, len: u64) -> io::Result<Option<Lease>> {
-        let full = || io::Error::other("buffer.spill_size has no room for this message");
+        const NO_ROOM: &str = "buffer.spill_size has no room for this message";
+        let full = || io::Error::other(NO_ROOM);
         let started = Instant::now();
         loop {
             if let Some(lease) = self.store.shared_spill.lease(len) {
@@ -311,15 +386,16 @@ impl Spool<'_> {
                 return Ok(Some(lease));
             }
             if started.elapsed() >= self.patience {
-                return Err(full());
+                return Err(io::Error::new(io::ErrorKind::WouldBlock, NO_ROOM));
             }
             std::thread::sleep(Duration::from_millis(2));
         }
     }
 
-    pub(super) fn finish(mut self) -> Body {
-        self.pieces.extend(self.tail.map(Piece::File));
-        Body::of(self.pieces)
+    /// Takes all that has been pushed.
+    pub fn finish(&mut self) -> Body {
+        self.pieces.extend(self.tail.take().map(Piece::File));
+        Body::of(std::mem::take(&mut self.pieces))
     }
 }
 

@@ -1,18 +1,21 @@
 //! What must be asked of the cluster before joining, and before reading an assignment.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::blocking;
 use super::reading::Start;
 use crate::app::App;
 use crate::config::Settings;
+use crate::engine::Bookmark;
 use crate::engine::ledger::{self, Identity};
-use crate::kafka::{At, Client, Consumer, Error, Topic};
+use crate::kafka::{At, Client, Consumer, Error, Subscription};
 use crate::payload::Origin;
-use crate::telemetry::repeating;
+use crate::telemetry::may_log;
 
+/// How long a new group that starts from the log's end waits for a partition whose end cannot be had.
+const LEADER_PATIENCE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
@@ -23,7 +26,7 @@ async fn persist<T, E: std::fmt::Display, F: Future<Output = Result<T, E>>>(what
         match attempt().await {
             Ok(result) => return result,
             // The first few failures are routine: an app that is still starting, a coordinator that is still loading.
-            Err(error) if pause == MAX_PAUSE && repeating(what) => tracing::warn!("{what}: {error:#}"),
+            Err(error) if pause == MAX_PAUSE && may_log(what) => tracing::warn!("{what}: {error:#}"),
             Err(_) => {}
         }
         tokio::time::sleep(pause).await;
@@ -44,30 +47,48 @@ pub(super) async fn ask<T: Send + 'static>(
     .await
 }
 
-/// Ends when the group can be joined.
-pub(super) async fn prepare(settings: Arc<Settings>, consumer: Arc<Consumer>, app: Arc<App>, from_latest: bool) {
+/// Ends when the group can be joined, and gives the topics to join it with.
+pub(super) async fn prepare(
+    settings: Arc<Settings>,
+    consumer: Arc<Consumer>,
+    app: Arc<App>,
+    from_latest: bool,
+) -> Subscription {
     if from_latest {
-        ask("cannot commit the start of a new group", &consumer, move |client| commit_latest(&settings, client)).await;
+        let (settings, patient_until) = (settings.clone(), Instant::now() + LEADER_PATIENCE);
+        let commit = move |client: &Client| commit_latest(&settings, client, Instant::now() < patient_until);
+        ask("cannot commit the start of a new group", &consumer, commit).await;
     }
     persist("waiting for the app before joining the group", || app.check_ready()).await;
+    ask("cannot look up kafka.topics", &consumer, move |client| client.subscription(&settings.kafka.topics)).await
 }
 
 /// Gives a new group its start on all partitions at once. From then on, a partition with no commit is a new one, and
 /// is read from its beginning.
-fn commit_latest(settings: &Settings, client: &Client) -> Result<(), Error> {
-    let origins: Vec<_> = client.subscribed(&settings.kafka.topics)?.iter().flat_map(Topic::origins).collect();
-    let starts = look_up(client, &origins)?;
-    if origins.is_empty() || starts.iter().any(|start| start.committed.is_some()) {
+fn commit_latest(settings: &Settings, client: &Client, is_patient: bool) -> Result<(), Error> {
+    let subscription = client.subscription(&settings.kafka.topics)?;
+    let starts = look_up(client, &subscription.origins())?;
+    if starts.iter().any(|start| start.committed.is_some()) {
         return Ok(());
     }
-    let ends = client.all_offsets(&origins, At::StableEnd)?;
-    let commit = |start: &Start| {
-        ends.get(&start.origin).map(|&end| (end, ledger::encode(start.identity, end, std::iter::empty())))
+    let reach = client.reach(&subscription.readable, |_| true);
+    let ends: HashMap<Origin, Bookmark> = match is_patient {
+        true => client.all_offsets(&reach.all()?, At::StableEnd)?,
+        false => client.known_offsets(&reach.reached, At::StableEnd),
     };
-    let commits: Vec<_> = starts.iter().filter_map(|start| Some((&start.origin, commit(start)?))).collect();
+    let mut commits = Vec::new();
+    for Start { origin, identity, .. } in &starts {
+        match ends.get(origin) {
+            Some(&end) => commits.push((origin, end, ledger::encode(*identity, end.offset, std::iter::empty()))),
+            None => tracing::warn!(%origin, "its leader does not tell its end, so it will be read from its start"),
+        }
+    }
+    if commits.is_empty() {
+        return Ok(());
+    }
     let attempt = |with_ledger| {
         client.commit_now(
-            commits.iter().map(|(origin, (end, ledger))| (*origin, *end, if with_ledger { ledger } else { "" })),
+            commits.iter().map(|(origin, end, ledger)| (*origin, *end, if with_ledger { ledger } else { "" })),
         )
     };
     match attempt(true).or_else(|_| attempt(false)) {
@@ -84,23 +105,17 @@ pub(super) fn look_up(client: &Client, origins: &[Origin]) -> Result<Vec<Start>,
     if origins.is_empty() {
         return Ok(Vec::new());
     }
-    let (topic_ids, cluster) = (topic_ids(client, origins)?, client.cluster_id());
-    let starts = client.committed(origins)?.into_iter().map(|position| Start {
-        identity: Identity::new(
-            &cluster,
-            &position.origin,
-            topic_ids.get(&position.origin.topic).copied().unwrap_or(0),
-        ),
-        committed: (position.offset >= 0).then_some((position.offset, position.metadata)),
-        origin: position.origin,
-        end: None,
+    let topic_ids: HashMap<_, _> = client.topics_of(origins)?.into_iter().map(|topic| (topic.name, topic.id)).collect();
+    let cluster = client.cluster_id();
+    let starts = client.committed(origins)?.into_iter().map(|position| {
+        let topic_id = topic_ids.get(&position.origin.topic).copied().unwrap_or(0);
+        let bookmark = Bookmark { offset: position.offset, leader_epoch: position.leader_epoch };
+        Start {
+            identity: Identity::new(&cluster, &position.origin, topic_id),
+            committed: (position.offset >= 0).then_some((bookmark, position.metadata)),
+            origin: position.origin,
+            end: None,
+        }
     });
     Ok(starts.collect())
-}
-
-/// Topics that cannot be described just now are left out.
-pub(super) fn topic_ids(client: &Client, origins: &[Origin]) -> Result<HashMap<Arc<str>, u128>, Error> {
-    let names: Vec<_> =
-        origins.iter().map(|origin| origin.topic.clone()).collect::<BTreeSet<_>>().into_iter().collect();
-    Ok(client.topics(&names)?.into_iter().flatten().map(|topic| (topic.name, topic.id)).collect())
 }

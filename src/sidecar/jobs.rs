@@ -1,6 +1,5 @@
 //! Work that must not hold up the loop: assembling messages and writing dead letters.
 
-use std::io;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -12,10 +11,9 @@ use super::selection::Selection;
 use super::{blocking, epoch_millis, setup};
 use crate::config::Settings;
 use crate::engine::{Assembly, DeadLetter};
-use crate::kafka::{Connector, Producer, Rereader, Sending};
+use crate::kafka::{self, Connector, Producer, Rereader, Sending};
 use crate::payload::dead_letter::Label;
-use crate::payload::{Assembler, Content, Origin, Record, Reread};
-use crate::telemetry::repeating;
+use crate::payload::{Assembler, Content, Origin, Reread};
 
 const DEAD_LETTER_THREADS: usize = 4;
 
@@ -23,7 +21,7 @@ pub(super) struct Jobs {
     pub assembler: Arc<Assembler>,
     pub selection: Selection,
     rereader: Rereader,
-    producer: Producer,
+    producer: Arc<Producer>,
     dead_letter_topic: String,
     group: String,
     threads: usize,
@@ -44,8 +42,7 @@ impl Jobs {
             assembler: setup::assembler(settings),
             selection,
             rereader: Rereader::new(connector.clone()),
-            // A record may have fitted its topic only because its batch was compressed.
-            producer: Producer::new(connector.clone(), "lz4"),
+            producer: Producer::new(connector.clone()),
             dead_letter_topic: settings.dead_letter.topic.clone().unwrap_or_default(),
             group: settings.kafka.group.clone(),
             threads: settings.workers.threads,
@@ -102,41 +99,56 @@ impl Jobs {
         let jobs = self.clone();
         tokio::spawn(async move {
             let id = letter.id;
-            let result = jobs.write_dead_letter(letter).await;
+            let letter = Arc::new(letter);
+            let mut result = jobs.write_dead_letter(&letter, false).await;
+            // The topic's limit is lower than it was taken to be.
+            if result.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(kafka::Error::is_too_large)) {
+                result = jobs.write_dead_letter(&letter, true).await;
+            }
             jobs.report(Event::DeadLettered(id, result.map_err(|error| format!("dead_letter.topic: {error}"))));
         });
     }
 
-    async fn write_dead_letter(self: &Arc<Self>, letter: DeadLetter) -> anyhow::Result<()> {
+    async fn write_dead_letter(self: &Arc<Self>, letter: &Arc<DeadLetter>, compressed: bool) -> anyhow::Result<()> {
         let permit = self.dead_letter_threads.acquire().await;
-        let jobs = self.clone();
-        let sending = blocking(move || jobs.queue_dead_letter(letter)).await?;
+        let (jobs, letter) = (self.clone(), letter.clone());
+        let sending = blocking(move || jobs.queue_dead_letter(&letter, compressed)).await?;
         drop(permit);
         let written = sending.acknowledged().await?;
         written.map(drop).context("its records have left the log; `outrigger skip --discard` settles it")
     }
 
-    fn queue_dead_letter(&self, letter: DeadLetter) -> anyhow::Result<Sending> {
+    fn queue_dead_letter(&self, letter: &DeadLetter, compressed: bool) -> anyhow::Result<Sending> {
         let DeadLetter { source, content, reason, detail, attempts, .. } = letter;
         let (offset, timestamp) = content.coordinates();
-        let (origin, group) = (Origin::clone(&source), self.group.clone());
-        let label = Label { reason: reason.name().into(), detail, origin, offset, timestamp, group, attempts };
-        let sending = self.producer.to(&self.dead_letter_topic)?;
+        let label = Label {
+            reason: reason.name().into(),
+            detail: detail.clone(),
+            origin: Origin::clone(source),
+            offset,
+            timestamp,
+            group: self.group.clone(),
+            attempts: *attempts,
+        };
+        let label = label.headers();
+        let mut sending = self.producer.to(&self.dead_letter_topic)?;
+        // A record may have fitted its own topic only because its batch was compressed.
+        if compressed || (content.largest_record() + label.size()) as u64 > sending.config.max_record_size {
+            sending.compress()?;
+        }
         // One partition's dead letters stay together, so that a replay keeps their order.
         let (partition, now) = (sending.partition_of(source.to_string().as_bytes()), epoch_millis());
-        let send = |record: &Record| sending.send(partition, &label.attach(record), now).map_err(io::Error::other);
-        match &content {
-            Content::Plain(record) => send(record)?,
-            Content::Parts(content) => self.rereading(&source, |reread| {
-                content.parts.iter().try_for_each(|part| match part.load(reread)? {
-                    Some(record) => send(&record),
-                    None => {
-                        if repeating("chunk expired") {
-                            tracing::warn!(origin = %source, offset = part.offset, "a chunk left the log before it could be dead-lettered");
-                        }
-                        Ok(())
+        match content {
+            Content::Plain(record) => sending.send(partition, record, &label, now)?,
+            Content::Parts(content) => self.rereading(source, |reread| {
+                for part in &content.parts {
+                    sending.make_room(part.record_size + label.size());
+                    match part.load(reread)? {
+                        Some(record) => sending.send(partition, &record, &label, now)?,
+                        None => tracing::warn!(origin = %source, offset = part.offset, "a chunk left the log before it could be dead-lettered"),
                     }
-                })
+                }
+                anyhow::Ok(())
             })?,
         }
         Ok(sending)

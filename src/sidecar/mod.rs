@@ -1,5 +1,6 @@
 //! Owns the engine and wires the rest to it.
 
+mod findings;
 mod group;
 mod jobs;
 mod member;
@@ -10,8 +11,10 @@ mod reading;
 mod replay;
 mod selection;
 mod setup;
+mod steering;
 mod survey;
 
+pub use findings::{Finding, Verdict, examine_cluster, examine_spill};
 pub use member::Member;
 pub use publish::{PublishError, Publisher};
 pub use replay::{Summary, list_dead_letters, replay};

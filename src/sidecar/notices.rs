@@ -4,11 +4,11 @@ use tracing::{error, info, warn};
 
 use crate::app::App;
 use crate::engine::{Fate, Notice};
-use crate::telemetry::repeating;
+use crate::telemetry::may_log;
 
 pub(super) fn log(notice: &Notice, app: &App) {
     match notice {
-        Notice::Message { fate, origin, offset, attempts, error } => {
+        Notice::Message { fate, origin, offset, chunk_offsets, attempts, error } => {
             let (what, reason) = match fate {
                 Fate::Retried => ("a message failed and will be tried again", None),
                 Fate::Held => {
@@ -21,27 +21,39 @@ pub(super) fn log(notice: &Notice, app: &App) {
             };
             let (topic, partition, error) =
                 (&*origin.topic, origin.partition, Some(&**error).filter(|error| !error.is_empty()));
-            // What a replay could not deliver is its result, so none of that is left out.
-            if *fate != Fate::SetAside && !repeating(what) {
+            // Nothing else tells of these records, so none of their lines is left out.
+            if !matches!(fate, Fate::SetAside | Fate::Discarded(_)) && !may_log(what) {
                 return;
             }
+            let chunks = (!chunk_offsets.is_empty()).then(|| spans(chunk_offsets));
             match fate {
                 Fate::Held | Fate::DeadLetterFailed => error!(topic, partition, offset, attempts, error, "{what}"),
-                _ => warn!(topic, partition, offset, attempts, reason, error, "{what}"),
+                _ => warn!(topic, partition, offset, chunks, attempts, reason, error, "{what}"),
             }
         }
-        Notice::OutageBegan { endpoint, error } if repeating("outage began") => {
-            error!(url = %app.targets[*endpoint].url, %error, "outage: the app is down or turns everything away; records wait until a probe succeeds");
+        Notice::OutageBegan { endpoint, error } if may_log("outage began") => {
+            error!(url = %app.name(*endpoint), %error, "outage: the app is down or turns everything away; records wait until a probe succeeds");
         }
-        Notice::OutageEnded { endpoint } if repeating("outage ended") => {
-            info!(url = %app.targets[*endpoint].url, "the outage is over")
+        Notice::OutageEnded { endpoint } if may_log("outage ended") => {
+            info!(url = %app.name(*endpoint), "the outage is over")
         }
-        Notice::Rewound { origin, why } if repeating("partition read again") => {
+        Notice::Rewound { origin, why } if may_log("partition read again") => {
             warn!(%origin, "reading the partition again: {why}")
         }
-        Notice::DrainCutShort { origin, open, committed } if repeating("drain cut short") => {
+        Notice::DrainCutShort { origin, open, committed } if may_log("drain cut short") => {
             warn!(%origin, open, committed, "the drain did not finish within drain.timeout; the next owner may repeat some records");
         }
         _ => {}
     }
+}
+
+/// Such as `4-7 9`.
+fn spans(offsets: &[i64]) -> String {
+    let mut offsets = offsets.to_vec();
+    offsets.sort_unstable();
+    let span = |run: &[i64]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run.iter().map(i64::to_string).collect(),
+    };
+    offsets.chunk_by(|before, after| before + 1 == *after).map(span).collect::<Vec<_>>().join(" ")
 }

@@ -7,29 +7,33 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use anyhow::Context;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, Sleep};
 
 use super::jobs::Jobs;
 use super::reading::Assignment;
 use super::selection::Selection;
-use super::{notices, setup};
+use super::steering::{Change, Steering, make_changes};
+use super::{blocking, notices, setup};
 use crate::app::{Answered, App, Replaying, Workers};
 use crate::config::Settings;
 use crate::engine::{Action, Commit, CommitResult, Engine, MessageId, Time};
 use crate::kafka::{self, Connector, Consumer, Position, Rebalance};
 use crate::payload::{AssemblyError, Whole};
-use crate::telemetry::{Metrics, repeating, summarise_repeats};
+use crate::telemetry::{Metrics, may_log, summarise_repeats};
 
 /// The loop turns at least this often, which keeps the group's poll interval.
 const TICK: Duration = Duration::from_secs(1);
 /// Bytes read in one turn before the workers have theirs.
 const TURN_BYTES: usize = 1 << 20;
+/// How long reading waits for the disk. After that, records that need the spill are left to Kafka.
+const DISK_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) enum Event {
-    /// One of the consumer's queues is no longer empty.
+    /// One of the consumer's queues is no longer empty, or the disk has caught up a little.
     Wake,
+    /// This consumer has made its changes.
+    Steered(Arc<Consumer>, anyhow::Result<()>),
     Answered(Answered),
     Assembled(Vec<(MessageId, Result<Whole, AssemblyError>)>),
     DeadLettered(MessageId, Result<(), String>),
@@ -52,7 +56,12 @@ pub(super) struct Pipeline {
     /// The time of this turn.
     pub now: Time,
     pub(super) consumer: Option<Arc<Consumer>>,
-    pub(super) records_waiting: bool,
+    pub(super) steering: Steering,
+    /// A change that the consumer could not make, for the owner to judge.
+    pub(super) steering_failure: Option<anyhow::Error>,
+    /// Since when records have waited for the disk.
+    pub(super) disk_behind_since: Option<Time>,
+    records_waiting: bool,
     control_waiting: bool,
     workers: Workers<Event>,
     sender: UnboundedSender<Event>,
@@ -82,6 +91,9 @@ impl Pipeline {
             rebalances: VecDeque::new(),
             now: Time::ZERO,
             consumer: None,
+            steering: Steering::default(),
+            steering_failure: None,
+            disk_behind_since: None,
             records_waiting: false,
             control_waiting: false,
             sender,
@@ -102,7 +114,12 @@ impl Pipeline {
         self.engine.handle_commit(|_| CommitResult::Refused, self.now);
         (self.consumer, self.assignment) = (consumer, Assignment::default());
         (self.records_waiting, self.control_waiting) = (true, true);
+        (self.steering, self.steering_failure) = (Steering::default(), None);
         self.rebalances.clear();
+    }
+
+    pub fn instant(&self) -> std::time::Instant {
+        (self.started + self.now).into_std()
     }
 
     /// Does all that can be done now. `wait` follows.
@@ -119,6 +136,7 @@ impl Pipeline {
                 self.handle_kafka(event)?;
             }
         }
+        self.disk_behind_since.take_if(|_| !self.jobs.assembler.store.is_behind());
         let mut read = 0;
         loop {
             while read < TURN_BYTES && self.can_read() {
@@ -131,7 +149,7 @@ impl Pipeline {
                 }
             }
             while let Some(action) = self.engine.poll_action(self.now) {
-                self.act(action)?;
+                self.act(action);
             }
             if read >= TURN_BYTES || !self.can_read() {
                 return Ok(());
@@ -140,11 +158,25 @@ impl Pipeline {
     }
 
     fn can_read(&self) -> bool {
-        self.records_waiting && self.engine.wants_records()
+        let waits_for_disk = self.disk_behind_since.is_some_and(|since| self.now < since + DISK_PATIENCE);
+        self.records_waiting && self.steering.is_settled() && !waits_for_disk && self.engine.wants_records()
+    }
+
+    fn steer(&mut self) {
+        if let Some(changes) = self.steering.begin()
+            && let Some(consumer) = self.consumer.clone()
+        {
+            let sender = self.sender.clone();
+            tokio::spawn(blocking(move || {
+                let result = make_changes(&consumer, changes);
+                let _ended = sender.send(Event::Steered(consumer, result));
+            }));
+        }
     }
 
     /// Waits for something to happen, and tells the engine. It may be cancelled.
     pub async fn wait(&mut self) {
+        self.steer();
         let mut event = None;
         if self.can_read() {
             tokio::task::yield_now().await;
@@ -169,6 +201,12 @@ impl Pipeline {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Wake => (self.records_waiting, self.control_waiting) = (true, true),
+            Event::Steered(consumer, result) => {
+                if self.consumer.as_ref().is_some_and(|current| Arc::ptr_eq(current, &consumer)) {
+                    self.steering.finish();
+                    self.steering_failure = result.err();
+                }
+            }
             Event::Answered(answered) => {
                 self.workers.release(&answered);
                 self.metrics.answered(&answered.answer, self.now - answered.request.sent_at);
@@ -184,41 +222,40 @@ impl Pipeline {
     /// Gives the bytes that it read.
     fn handle_kafka(&mut self, event: kafka::Event) -> anyhow::Result<usize> {
         match event {
-            kafka::Event::Record(fetched) => return self.take_record(&fetched),
-            kafka::Event::End(end) => self.take_end(&end)?,
+            kafka::Event::Record(fetched) => return Ok(self.take_record(&fetched)),
+            kafka::Event::End(end) => self.take_end(&end),
             kafka::Event::Rebalance(rebalance) => self.rebalances.push_back(rebalance),
             kafka::Event::Committed(refused) => self.handle_commit(&refused),
-            kafka::Event::Trouble(error) if repeating("kafka: consumer") => tracing::error!("kafka: {error}"),
+            kafka::Event::Trouble(error) if may_log("kafka: consumer") => tracing::error!("kafka: {error}"),
             kafka::Event::Trouble(_) => {}
             kafka::Event::Fatal(error) => anyhow::bail!("fatal Kafka error: {error}"),
         }
         Ok(0)
     }
 
-    fn act(&mut self, action: Action) -> anyhow::Result<()> {
+    fn act(&mut self, action: Action) {
         match action {
             Action::Send(request) => self.workers.send(request),
             Action::Assemble(messages) => self.jobs.assemble(messages),
             Action::DeadLetter(letter) => self.jobs.dead_letter(*letter),
             Action::Commit(commits) => self.commit(&commits),
-            Action::Pause(id) => self.set_paused(id, true)?,
-            Action::Resume(id) => self.set_paused(id, false)?,
-            Action::Seek(id, offset) => {
-                if let Some((consumer, origin)) = self.consumer.as_ref().zip(self.assignment.origin(id)) {
-                    // Reading on from anywhere else might skip records.
-                    consumer.seek(origin, offset).with_context(|| format!("cannot seek in {origin}"))?;
+            Action::Pause(id) => self.set_paused(id, true),
+            Action::Resume(id) => self.set_paused(id, false),
+            Action::Seek(id, place) => {
+                if let Some(origin) = self.assignment.origin(id) {
+                    self.steering.push(Change::Seek(origin.clone(), place));
                 }
             }
             Action::Notify(notice) => notices::log(&notice, &self.app),
         }
-        Ok(())
     }
 
     fn commit(&mut self, commits: &[Commit]) {
         let result = match &self.consumer {
             _ if matches!(self.jobs.selection, Selection::Stretch { .. }) => CommitResult::Accepted,
             Some(consumer) if !consumer.assignment_lost() => {
-                match consumer.commit(commits.iter().map(|commit| (&*commit.origin, commit.offset, &*commit.metadata)))
+                match consumer
+                    .commit(commits.iter().map(|commit| (&*commit.origin, commit.bookmark, &*commit.metadata)))
                 {
                     Ok(()) => return,
                     Err(_) => CommitResult::Refused,
@@ -237,7 +274,7 @@ impl Pipeline {
                     tracing::warn!(%origin, "the broker refuses the ledger (offset.metadata.max.bytes); a restart may repeat more");
                 }
                 _ if error.is_group_in_use() => tracing::debug!(%origin, %error, "a commit met a rebalance"),
-                _ if repeating("commit refused") => {
+                _ if may_log("commit refused") => {
                     tracing::warn!(%origin, %error, "a commit was refused; it will be made again")
                 }
                 _ => {}

@@ -4,14 +4,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::Context;
-
 use super::pipeline::Pipeline;
+use super::steering::Change;
 use crate::engine::ledger::Identity;
-use crate::engine::{Arrival, KeyHash, PartitionId, Shape, Wanted};
+use crate::engine::{Arrival, Bookmark, KeyHash, PartitionId, Shape, Wanted};
 use crate::kafka::{Fetched, Position};
 use crate::payload::{Defect, Origin, Part, Reason, Record};
-use crate::telemetry::repeating;
+use crate::telemetry::may_log;
 
 /// What each record counts for in a turn, beside its bytes.
 const RECORD_COST: usize = 256;
@@ -20,7 +19,7 @@ const RECORD_COST: usize = 256;
 pub(super) struct Start {
     pub origin: Origin,
     pub identity: Identity,
-    pub committed: Option<(i64, Vec<u8>)>,
+    pub committed: Option<(Bookmark, Vec<u8>)>,
     /// Where a replay stops.
     pub end: Option<i64>,
 }
@@ -74,10 +73,10 @@ impl Assignment {
 
 impl Pipeline {
     /// Gives the partitions to the engine, and has the consumer read each from where the engine says.
-    pub fn assign(&mut self, starts: Vec<Start>) -> anyhow::Result<()> {
+    pub fn assign(&mut self, starts: Vec<Start>) {
         let (mut offsets, mut empty) = (Vec::new(), Vec::new());
         for Start { origin, identity, committed, end } in starts {
-            let committed = committed.as_ref().map(|(offset, metadata)| (*offset, &metadata[..]));
+            let committed = committed.as_ref().map(|(bookmark, metadata)| (*bookmark, &metadata[..]));
             let (id, offset) = self.engine.assign(origin.clone(), identity, committed);
             self.assignment.ids.insert(origin.clone(), id);
             self.assignment
@@ -89,73 +88,74 @@ impl Pipeline {
             }
         }
         empty.into_iter().for_each(|id| drop(self.assignment.remove(id)));
-        self.consumer
-            .as_ref()
-            .map_or(Ok(()), |consumer| consumer.assign(&offsets))
-            .context("cannot take the assignment")
+        self.steering.push(Change::Assign(offsets));
     }
 
     /// Has the consumer let go of partitions that the engine is done with.
-    pub fn unassign(&mut self, origins: &[Origin]) -> anyhow::Result<()> {
-        let Some(consumer) = &self.consumer else { return Ok(()) };
-        for origin in origins {
+    pub fn unassign(&mut self, origins: Vec<Origin>) {
+        for origin in &origins {
             if self.assignment.id(origin).and_then(|id| self.assignment.remove(id)).is_some_and(|entry| entry.paused) {
-                consumer.set_paused(origin, false)?;
+                self.steering.push(Change::Resume(origin.clone()));
             }
         }
-        consumer.unassign(origins).context("cannot give up the assignment")
+        self.steering.push(Change::Unassign(origins));
     }
 
-    pub(super) fn set_paused(&mut self, id: PartitionId, paused: bool) -> anyhow::Result<()> {
-        let Some((consumer, entry)) = self.consumer.as_ref().zip(self.assignment.entries.get_mut(id)) else {
-            return Ok(());
-        };
+    pub(super) fn set_paused(&mut self, id: PartitionId, paused: bool) {
+        let Some(entry) = self.assignment.entries.get_mut(id) else { return };
         tracing::debug!(origin = %entry.origin, paused, "a partition's share of the buffer");
         entry.paused = paused;
-        consumer.set_paused(&entry.origin, paused).with_context(|| format!("cannot pause or resume {}", entry.origin))
+        let origin = entry.origin.clone();
+        self.steering.push(if paused { Change::Pause(origin) } else { Change::Resume(origin) });
     }
 
-    pub(super) fn take_record(&mut self, fetched: &Fetched) -> anyhow::Result<usize> {
-        let Some(id) = self.assignment.find(fetched.topic(), fetched.partition()) else { return Ok(RECORD_COST) };
-        let (offset, end) = (fetched.offset(), self.assignment.entries[id].end);
-        let mut size = 0;
-        if offset < end {
-            let (record, readable) = fetched.copy();
-            size = record.size();
-            let arrival = self.arrival(id, record, readable);
-            let gap = self.engine.handle_record(id, arrival, self.now);
-            self.count_expired(id, gap);
+    /// Gives what it counts for in a turn.
+    pub(super) fn take_record(&mut self, fetched: &Fetched) -> usize {
+        let Some(id) = self.assignment.find(fetched.topic(), fetched.partition()) else { return RECORD_COST };
+        let end = self.assignment.entries[id].end;
+        if fetched.offset() >= end {
+            self.stop_reading(id);
+            return RECORD_COST;
         }
-        if offset >= end - 1 {
-            self.stop_reading(id)?;
+        let (record, readable) = fetched.copy();
+        let size = record.size();
+        let arrival = self.arrival(id, record, fetched.leader_epoch(), readable);
+        let gap = self.engine.handle_record(id, arrival, self.now);
+        self.count_expired(id, gap);
+        // The engine may have asked for the record again instead.
+        if fetched.offset() == end - 1 && self.engine.position(id) == Some(end) {
+            self.stop_reading(id);
         }
-        Ok(size + RECORD_COST)
+        size + RECORD_COST
     }
 
-    pub(super) fn take_end(&mut self, end: &Position) -> anyhow::Result<()> {
-        let Some(id) = self.assignment.id(&end.origin) else { return Ok(()) };
+    pub(super) fn take_end(&mut self, end: &Position) {
+        let Some(id) = self.assignment.id(&end.origin) else { return };
         if end.offset >= self.assignment.entries[id].end {
             return self.stop_reading(id);
         }
         let gap = self.engine.handle_end(id, end.offset);
         self.count_expired(id, gap);
-        Ok(())
     }
 
     /// A replay has read all that it came for in this partition.
-    fn stop_reading(&mut self, id: PartitionId) -> anyhow::Result<()> {
+    fn stop_reading(&mut self, id: PartitionId) {
         let entry = &self.assignment.entries[id];
         let origin = entry.origin.clone();
         self.engine.handle_end(id, entry.end);
         self.engine.handle_last(id, self.now);
-        self.unassign(&[origin])
+        self.unassign(vec![origin]);
     }
 
-    fn arrival(&self, id: PartitionId, record: Record, readable: bool) -> Arrival {
+    fn arrival(&mut self, id: PartitionId, record: Record, leader_epoch: Option<i32>, readable: bool) -> Arrival {
         let (offset, timestamp) = (record.offset, record.timestamp);
         let (record, origin, wanted) = self.jobs.selection.view(record);
         let topic = &origin.as_deref().unwrap_or(&self.assignment.entries[id].origin).topic;
         let (key, route) = (record.key().map(KeyHash::of), self.app.route(topic, &record));
+        if route.is_none() && wanted == Wanted::Yes {
+            let partition = origin.as_deref().unwrap_or(&self.assignment.entries[id].origin).partition;
+            tracing::debug!(topic = &**topic, partition, offset = record.offset, "a route drops a record");
+        }
         let assembler = &self.jobs.assembler;
         let chunk = match readable {
             true => assembler.format.parse(&record),
@@ -177,14 +177,21 @@ impl Pipeline {
                 Shape::Single(if has_room { part } else { self.stored(part) }, single.err())
             }
         };
-        Arrival { offset, timestamp, origin, key, route, wanted, shape }
+        Arrival { offset, timestamp, leader_epoch, origin, key, route, wanted, shape }
     }
 
-    fn stored(&self, mut part: Part) -> Part {
-        if let Err(error) = self.jobs.assembler.store.keep(&mut part)
-            && repeating("spill failed")
-        {
-            tracing::error!(%error, "cannot spill a record; it will be read from Kafka again");
+    fn stored(&mut self, mut part: Part) -> Part {
+        let (store, wake) = (&self.jobs.assembler.store, self.waker());
+        store.keep(&mut part, move |written| {
+            if let Err(error) = written
+                && may_log("spill failed")
+            {
+                tracing::error!(%error, "cannot spill a record; it will be read from Kafka again");
+            }
+            wake();
+        });
+        if store.is_behind() {
+            self.disk_behind_since.get_or_insert(self.now);
         }
         part
     }

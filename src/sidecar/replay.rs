@@ -11,8 +11,8 @@ use super::reading::Start;
 use super::selection::{Filter, Selection};
 use super::{group, setup};
 use crate::config::Settings;
-use crate::engine::Time;
 use crate::engine::ledger::Identity;
+use crate::engine::{Bookmark, Time};
 use crate::kafka::{At, Client, Connector, Consumer, Event};
 use crate::payload::Origin;
 use crate::payload::dead_letter::Label;
@@ -29,13 +29,14 @@ pub struct Summary {
 
 /// Where each partition's records between two times lie, up to its present end.
 fn bounds(client: &Client, topic: &str, since: i64, until: i64) -> anyhow::Result<Vec<(Origin, i64, i64)>> {
-    let origins: Vec<_> = client.topic(topic)?.origins().collect();
+    let origins = client.reach(&[client.topic(topic)?], |_| true).all()?;
     let ends = client.all_offsets(&origins, At::StableEnd)?;
     let froms = client.all_offsets(&origins, if since > 0 { At::Time(since) } else { At::Start })?;
     let tos = if until < i64::MAX { client.all_offsets(&origins, At::Time(until))? } else { HashMap::new() };
-    let bound = |(origin, end): (Origin, i64)| {
-        let or_end =
-            |offsets: &HashMap<Origin, i64>| offsets.get(&origin).copied().filter(|&offset| offset >= 0).unwrap_or(end);
+    let bound = |(origin, end): (Origin, Bookmark)| {
+        let or_end = |offsets: &HashMap<Origin, Bookmark>| {
+            offsets.get(&origin).filter(|found| found.offset >= 0).unwrap_or(&end).offset
+        };
         let (from, to) = (or_end(&froms), or_end(&tos));
         (origin, from, to)
     };
@@ -51,16 +52,19 @@ fn starts(client: &Client, selection: &Selection, margin: i64) -> anyhow::Result
             let start = |(origin, from, to)| Start {
                 identity: Identity::new("", &origin, 0),
                 origin,
-                committed: Some((from, Vec::new())),
+                committed: Some((Bookmark::at(from), Vec::new())),
                 end: Some(to),
             };
             Ok(bounds.into_iter().map(start).collect())
         }
         Selection::DeadLetters { topic, .. } => {
-            let origins: Vec<_> = client.topic(topic)?.origins().collect();
+            let origins = client.reach(&[client.topic(topic)?], |_| true).all()?;
             let ends = client.all_offsets(&origins, At::StableEnd)?;
             let starts = group::look_up(client, &origins).context("cannot read the replay's progress")?;
-            Ok(starts.into_iter().map(|start| Start { end: ends.get(&start.origin).copied(), ..start }).collect())
+            Ok(starts
+                .into_iter()
+                .map(|start| Start { end: ends.get(&start.origin).map(|end| end.offset), ..start })
+                .collect())
         }
     }
 }
@@ -79,11 +83,14 @@ pub async fn replay(
         Arc::new(Consumer::reader(&connector, &format!("{}{suffix}", settings.kafka.group), pipeline.waker())?);
     let starts = starts(&consumer.client, &selection, settings.payload.chunks.timeout.0.as_millis() as i64)?;
     pipeline.set_consumer(Some(consumer));
-    pipeline.assign(starts)?;
+    pipeline.assign(starts);
     let ids: Vec<_> = pipeline.engine.partitions(Time::ZERO).map(|partition| partition.id).collect();
     let (mut stop, mut app_seen) = (std::pin::pin!(stop), Time::ZERO);
     let cut_short = loop {
         pipeline.turn()?;
+        if let Some(error) = pipeline.steering_failure.take() {
+            return Err(error);
+        }
         if pipeline.engine.endpoints().all(|endpoint| endpoint.available) {
             app_seen = pipeline.now;
         }

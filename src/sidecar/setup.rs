@@ -39,7 +39,7 @@ pub(super) fn rules(settings: &Settings, endpoints: usize, is_replay: bool) -> R
         linger: if batches { app.batch.linger.0 } else { Duration::ZERO },
         attempts: retry.attempts,
         backoff: retry.backoff.0,
-        max_backoff: retry.max_backoff.0,
+        max_backoff: settings.max_backoff(),
         // A replay loses nothing by giving up, and all of its messages may well be bad.
         outage_after: if is_replay { usize::MAX } else { retry.outage_after },
         give_up: match settings.dead_letter.topic {

@@ -27,7 +27,7 @@ pub fn init_log(settings: &Log) {
     let builder = tracing_subscriber::fmt()
         .with_max_level(level)
         .with_target(false)
-        .with_writer(std::io::stderr)
+        .with_writer(|| super::Stderr)
         .log_internal_errors(false);
     match settings.format.unwrap_or(if std::io::stderr().is_terminal() { LogFormat::Text } else { LogFormat::Json }) {
         LogFormat::Text => builder.init(),
@@ -36,7 +36,7 @@ pub fn init_log(settings: &Log) {
 }
 
 /// Counts a line of this kind, and says whether to show it.
-pub fn repeating(kind: &str) -> bool {
+pub fn may_log(kind: &str) -> bool {
     let mut repeats = lock(&REPEATS);
     let (_, count) = repeats.entry(kind.into()).or_insert_with(|| (Instant::now(), 0));
     *count += 1;

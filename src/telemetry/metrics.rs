@@ -142,7 +142,7 @@ impl Snapshot {
 
     fn add_counters(&self, page: &Page) -> prometheus::Result<()> {
         let Self { counts, metrics, .. } = self;
-        let settled = counts.settled.iter().flat_map(|(topic, counts)| {
+        let settled = counts.settled.values().flat_map(|(topic, counts)| {
             by(Outcome::NAMES, *counts).map(|([outcome], count)| ([&**topic, outcome], count))
         });
         page.counters("records_settled_total", "Records settled.", ["topic", "outcome"], settled)?;
@@ -172,6 +172,11 @@ impl Snapshot {
             ("late_answers_total", "Answers for messages that were no longer ours to settle.", counts.late_answers),
             ("expired_records_total", "Offsets that retention removed before they were read.", metrics.expired_records),
             ("published_messages_total", "Messages sent through publish.listen.", self.published_messages),
+            (
+                "log_lines_dropped_total",
+                "Log lines dropped while standard error was full.",
+                super::stderr::dropped_lines(),
+            ),
         ]
         .into_iter()
         .try_for_each(|(name, help, value)| page.counter(name, help, value))

@@ -2,6 +2,8 @@
 
 mod log;
 mod metrics;
+mod stderr;
 
-pub use log::{init_log, repeating, summarise_repeats};
+pub use log::{init_log, may_log, summarise_repeats};
 pub use metrics::{Metrics, Snapshot, State};
+pub use stderr::{Stderr, start_log_writer};

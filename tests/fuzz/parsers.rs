@@ -58,7 +58,8 @@ fn headers(input: &[u8]) {
         assert!(chunk.count.is_none_or(|count| chunk.index < count));
     }
     if let Some((label, original)) = Label::detach(&record) {
-        assert!(Label::detach(&label.attach(&original)).is_some());
+        let ours = label.headers();
+        assert!(Label::detach(&Record::new(None, None, original.headers().chain(ours.headers()))).is_some());
     }
 }
 

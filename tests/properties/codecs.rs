@@ -1,9 +1,11 @@
 //! What the splitter writes, the assembler reads back exactly; what is cut short, it refuses.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use outrigger::payload::{
-    Assembler, AssemblyError, Body, Compression, Encoding, Outgoing, Part, Parts, Preset, Reason, Record, Store, Whole,
+    Assembler, AssemblyError, Body, Compression, Encoding, Outgoing, Part, Parts, Preset, PublishEncoding, Reason,
+    Record, Store, Whole,
 };
 use proptest::prelude::*;
 
@@ -31,14 +33,15 @@ fn bodies(most: usize) -> impl Strategy<Value = Vec<u8>> {
 
 fn split(assembler: &Assembler, body: &[u8], encoding: Encoding, topic_limit: u64) -> Vec<Record> {
     let head = Record::new(Some(b"key"), Some(&[]), [(&b"own"[..], None)].into_iter());
-    let compression = Compression { encoding, level: 1, min_size: 0 };
-    let outgoing = Outgoing::new(head, Body::Memory(body.to_vec().into()), compression, &assembler.store).unwrap();
+    let compression = Compression { encoding: PublishEncoding::Named(encoding), level: 1, min_size: 0 };
+    let outgoing =
+        Outgoing::new(head, Body::Memory(body.to_vec().into()), compression, topic_limit, &assembler.store).unwrap();
     let mut records = Vec::new();
     let keep = |record| {
         records.push(record);
-        Ok(())
+        std::io::Result::Ok(())
     };
-    outgoing.split(topic_limit, keep).unwrap();
+    outgoing.split(keep).unwrap();
     records
 }
 
@@ -48,7 +51,7 @@ fn assemble(assembler: &Assembler, records: &[Record]) -> Result<Whole, Assembly
         if offset % 5 == 4 {
             part.forget()
         } else {
-            assembler.store.keep(&mut part).unwrap()
+            assembler.store.keep(&mut part, Result::unwrap)
         }
         part
     };
@@ -77,6 +80,11 @@ proptest! {
         prop_assert!(whole.body.to_bytes().unwrap() == body);
         prop_assert_eq!(whole.head.headers().collect::<Vec<_>>(), [(&b"own"[..], None)]);
         drop(whole);
+        // Files are closed on another thread.
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while assembler.store.spilled_bytes() > 0 && Instant::now() < deadline {
+            std::thread::yield_now();
+        }
         prop_assert_eq!(assembler.store.spilled_bytes(), 0);
     }
 }

@@ -88,6 +88,8 @@ proptest! {
         let origin = Origin { topic: "orders".into(), partition: 3 };
         let label = Label { reason: "rejected".into(), detail, origin, offset: 42, timestamp, group: "group".into(), attempts: 2 };
         let original = record(None, value.as_deref(), &headers).at(42, timestamp);
-        prop_assert_eq!(Label::detach(&label.attach(&original)), Some((label, original)));
+        let ours = label.headers();
+        let letter = Record::new(None, value.as_deref(), original.headers().chain(ours.headers()));
+        prop_assert_eq!(Label::detach(&letter), Some((label, original)));
     }
 }

@@ -101,7 +101,16 @@ impl World {
             None if self.assembler.is_plain(&record) => Shape::Plain(record),
             None => Shape::Single(Part::new(offset, record, 0), None),
         };
-        let arrival = Arrival { offset, timestamp: Some(offset), origin: None, key, route, wanted: Wanted::Yes, shape };
+        let arrival = Arrival {
+            offset,
+            timestamp: Some(offset),
+            leader_epoch: None,
+            origin: None,
+            key,
+            route,
+            wanted: Wanted::Yes,
+            shape,
+        };
         node.engine.handle_record(assigned.id, arrival, self.now);
         // A lost partition's messages may have been settled by its next owner, unseen here.
         let current =
@@ -119,7 +128,9 @@ impl World {
         match action {
             Action::Pause(id) => by_id(id, &|assigned| assigned.paused = true),
             Action::Resume(id) => by_id(id, &|assigned| assigned.paused = false),
-            Action::Seek(id, offset) => by_id(id, &|assigned| assigned.position = offset.unwrap_or(0)),
+            Action::Seek(id, offset) => {
+                by_id(id, &|assigned| assigned.position = offset.map_or(0, |place| place.offset))
+            }
             Action::Send(request) => self.send(index, request),
             Action::Commit(commits) => self.commit(index, commits),
             Action::DeadLetter(letter) => self.dead_letter(index, &letter),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use outrigger::engine::ledger::{self, Identity};
-use outrigger::engine::{Action, Arrival, Engine, PartitionId, Route, Shape, Wanted};
+use outrigger::engine::{Action, Arrival, Bookmark, Engine, PartitionId, Route, Shape, Wanted};
 use outrigger::payload::{Origin, Record};
 
 const NOW: Duration = Duration::ZERO;
@@ -14,7 +14,7 @@ fn heir() -> (Engine, PartitionId) {
     let origin = Origin { topic: "topic".into(), partition: 0 };
     let identity = Identity::new("cluster", &origin, 7);
     let metadata = ledger::encode(identity, 10, std::iter::once(11..5000));
-    let (id, start) = engine.assign(origin, identity, Some((10, metadata.as_bytes())));
+    let (id, start) = engine.assign(origin, identity, Some((Bookmark::at(10), metadata.as_bytes())));
     assert_eq!(start, Some(10));
     (engine, id)
 }
@@ -23,14 +23,27 @@ fn read(engine: &mut Engine, id: PartitionId, offset: i64) {
     let (shape, route) = (Shape::Plain(Record::default().at(offset, None)), Some(Route::default()));
     engine.handle_record(
         id,
-        Arrival { offset, timestamp: None, origin: None, key: None, route, wanted: Wanted::Yes, shape },
+        Arrival {
+            offset,
+            timestamp: None,
+            leader_epoch: None,
+            origin: None,
+            key: None,
+            route,
+            wanted: Wanted::Yes,
+            shape,
+        },
         NOW,
     );
 }
 
 fn seeks(engine: &mut Engine) -> Vec<Option<i64>> {
     let actions = std::iter::from_fn(|| engine.poll_action(NOW));
-    actions.filter_map(|action| if let Action::Seek(_, offset) = action { Some(offset) } else { None }).collect()
+    actions
+        .filter_map(
+            |action| if let Action::Seek(_, offset) = action { Some(offset.map(|place| place.offset)) } else { None },
+        )
+        .collect()
 }
 
 fn pending(engine: &Engine) -> usize {

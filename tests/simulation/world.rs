@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use outrigger::engine::ledger::Identity;
-use outrigger::engine::{Answer, Assembly, Commit, CommitResult, Engine, GiveUp, MessageId, Request};
+use outrigger::engine::{Answer, Assembly, Bookmark, Commit, CommitResult, Engine, GiveUp, MessageId, Request};
 use outrigger::payload::{Assembler, AssemblyError, Encoding, Origin, Preset, Store};
 
 use crate::app::{Endpoint, Health};
@@ -184,7 +184,8 @@ impl World {
         if node.assigned.contains_key(&partition) {
             return self.unowned.push(partition);
         }
-        let committed = self.committed[partition].as_ref().map(|(offset, metadata)| (*offset, metadata.as_bytes()));
+        let committed =
+            self.committed[partition].as_ref().map(|(offset, metadata)| (Bookmark::at(*offset), metadata.as_bytes()));
         let (id, start) = node.engine.assign(origin(partition), identity(partition), committed);
         let tenure =
             Tenure { inherited: self.checks.durable.get(&partition).cloned().unwrap_or_default(), ..Tenure::default() };
@@ -266,7 +267,13 @@ impl World {
 
     fn store(&mut self, commit: Commit, generation: usize, covered: HashSet<usize>) -> CommitResult {
         let partition = commit.origin.partition as usize;
-        self.checks.nothing_is_lost(&self.plan, partition, identity(partition), commit.offset, &commit.metadata);
+        self.checks.nothing_is_lost(
+            &self.plan,
+            partition,
+            identity(partition),
+            commit.bookmark.offset,
+            &commit.metadata,
+        );
         assert!(commit.metadata.len() < 4096 && commit.metadata.bytes().all(|byte| byte.is_ascii_graphic()));
         if commit.metadata.len() > self.plan.metadata_limit {
             return CommitResult::MetadataTooLarge;
@@ -275,9 +282,9 @@ impl World {
         if !stored || generation != self.generations[partition] {
             return CommitResult::Refused;
         }
-        let before = self.committed[partition].replace((commit.offset, commit.metadata));
+        let before = self.committed[partition].replace((commit.bookmark.offset, commit.metadata));
         assert!(
-            before.is_none_or(|(offset, _)| offset <= commit.offset),
+            before.is_none_or(|(offset, _)| offset <= commit.bookmark.offset),
             "the commit of partition {partition} moved back"
         );
         if self.plan.metadata_limit == 4096 {

@@ -2,7 +2,9 @@
 
 mod orders;
 mod rebalance;
+mod watching;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,28 +12,29 @@ use anyhow::Context;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+use super::findings::{Finding, examine_cluster, examine_spill};
 use super::pipeline::Pipeline;
 use super::publish::Publisher;
 use super::reading::Start;
 use super::selection::Selection;
-use super::survey::{Survey, warn_of_topics};
+use super::steering::Change;
+use super::survey::Survey;
 use super::{blocking, group};
-use crate::admin::{Command, Drain, Handle};
-use crate::config::{Settings, StartFrom, TopicPattern};
+use crate::admin::{Command, Drain, Handle, Pulse};
+use crate::config::{Settings, StartFrom};
 use crate::engine::Time;
-use crate::kafka::{self, Connector, Consumer};
-use crate::telemetry::repeating;
+use crate::kafka::{self, Connector, Consumer, Subscription};
+use crate::payload::Origin;
 use rebalance::Answering;
+use watching::{Routine, SURVEY_INTERVAL};
 
-/// How often log ends, topic ids and credential files are looked at. Just under two ticks, so that it rides on one.
-const SURVEY_INTERVAL: Duration = Duration::from_millis(1900);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
-const JOIN_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     /// No consumer.
     Out,
+    Connecting,
     Preparing,
     Consuming,
     Draining,
@@ -45,11 +48,16 @@ enum Goal {
     Exit,
 }
 
+/// What a task of the present consumer has found.
 enum Done {
-    Prepared,
+    Connected(Result<Consumer, kafka::Error>),
+    Prepared(Subscription),
     LookedUp(Vec<Start>),
+    /// The right to one of these partitions went while they were being assigned.
+    Forbidden(Vec<Origin>),
     Surveyed(Result<Survey, kafka::Error>),
-    Warned,
+    Listed(Result<Subscription, kafka::Error>),
+    Examined,
     Left,
 }
 
@@ -62,15 +70,24 @@ pub struct Member {
     drain: watch::Sender<Drain>,
     phase: Phase,
     goal: Goal,
+    pulse: Pulse,
+    /// Set to drain and then join afresh, with a new consumer.
+    rejoins: bool,
+    /// Gives a consumer with replaced certificates, if there are any.
+    credentials_check: JoinSet<Option<Consumer>>,
     /// Made with replaced certificates, to take over after a drain.
     successor: Option<Consumer>,
+    subscribed: BTreeSet<Arc<str>>,
+    /// The topics whose trouble has been logged.
+    unreadable: BTreeSet<Arc<str>>,
     /// The present consumer's; they end with it.
     tasks: JoinSet<Done>,
     answering: Option<Answering>,
     /// `None` while it is a member.
     joining_since: Option<Time>,
-    next_survey: Time,
-    surveying: bool,
+    survey: Routine,
+    listing: Routine,
+    next_credentials_check: Time,
     kafka_available: bool,
     /// Only until it first joins: after that, a topic with no commits was made again, and is read from its start.
     starts_from_latest: bool,
@@ -84,6 +101,7 @@ impl Member {
             pipeline.engine.pause();
         }
         let ((sender, commands), (drain, drain_watch)) = (mpsc::unbounded_channel(), watch::channel(Drain::None));
+        let pulse = Pulse::starting_now();
         let member = Self {
             starts_from_latest: settings.kafka.start_from == StartFrom::Latest,
             publisher: Arc::new(Publisher::sharing(&settings, &connector, pipeline.jobs.assembler.clone())),
@@ -94,15 +112,21 @@ impl Member {
             drain,
             phase: Phase::Out,
             goal: Goal::Consume,
+            pulse: pulse.clone(),
+            rejoins: false,
+            credentials_check: JoinSet::new(),
             successor: None,
+            subscribed: BTreeSet::new(),
+            unreadable: BTreeSet::new(),
             tasks: JoinSet::new(),
             answering: None,
             joining_since: Some(Time::ZERO),
-            next_survey: Time::ZERO,
-            surveying: false,
+            survey: Routine::default(),
+            listing: Routine::default(),
+            next_credentials_check: SURVEY_INTERVAL,
             kafka_available: false,
         };
-        Ok((member, Handle { commands: sender, drain: drain_watch }))
+        Ok((member, Handle { commands: sender, drain: drain_watch, pulse }))
     }
 
     pub fn publisher(&self) -> Arc<Publisher> {
@@ -114,20 +138,24 @@ impl Member {
         let mut stop = tokio::spawn(stop);
         loop {
             self.pipeline.turn()?;
-            if self.answer_rebalance()? || self.advance()? {
+            self.pulse.beat(self.pipeline.instant());
+            // On the way out of the group, nothing more is read.
+            if let Some(error) = self.pipeline.steering_failure.take().filter(|_| self.phase == Phase::Consuming) {
+                return Err(error);
+            }
+            if self.answer_rebalance() || self.advance() {
                 continue;
             }
             if (self.phase, self.goal) == (Phase::Out, Goal::Exit) {
                 return Ok(());
             }
-            if self.pipeline.now >= self.next_survey {
-                self.look_around();
-            }
+            self.look_around();
             tokio::select! {
                 biased;
                 _ = &mut stop, if self.goal != Goal::Exit => self.aim(Goal::Exit),
                 Some(command) = self.commands.recv() => self.obey(command),
                 Some(done) = self.tasks.join_next() => self.finish(done?)?,
+                Some(successor) = self.credentials_check.join_next() => self.take_successor(successor?),
                 () = self.pipeline.wait() => {}
             }
         }
@@ -146,47 +174,51 @@ impl Member {
     }
 
     /// Moves to the next phase if it is time. True if it did.
-    fn advance(&mut self) -> anyhow::Result<bool> {
-        let stays = self.goal == Goal::Consume && self.successor.is_none();
+    fn advance(&mut self) -> bool {
+        let stays = self.goal == Goal::Consume && !self.rejoins;
         let now = self.pipeline.now;
         match self.phase {
-            Phase::Out if self.goal == Goal::Consume => self.connect()?,
-            Phase::Preparing if !stays => self.disconnect(),
+            Phase::Out if self.goal == Goal::Consume => self.connect(),
+            Phase::Connecting | Phase::Preparing if !stays => self.disconnect(),
             Phase::Consuming if !stays => {
                 let ids: Vec<_> = self.pipeline.assignment.ids().collect();
                 self.pipeline.engine.revoke(&ids, now);
                 self.phase = Phase::Draining;
             }
             Phase::Draining if self.pipeline.engine.partitions(now).next().is_none() => self.leave(),
-            _ => return Ok(false),
+            _ => return false,
         }
-        Ok(true)
+        true
     }
 
-    fn connect(&mut self) -> anyhow::Result<()> {
-        let consumer =
-            self.successor.take().map_or_else(|| Consumer::member(&self.connector, self.pipeline.waker()), Ok);
-        let consumer = Arc::new(consumer.context("cannot make the Kafka consumer")?);
+    fn connect(&mut self) {
+        let (connector, waker, successor) = (self.connector.clone(), self.pipeline.waker(), self.successor.take());
+        self.tasks.spawn(blocking(move || {
+            Done::Connected(successor.map_or_else(|| Consumer::member(&connector, waker), Ok))
+        }));
+        self.rejoins = false;
+        self.phase = Phase::Connecting;
+    }
+
+    fn prepare(&mut self, consumer: Arc<Consumer>) {
         self.pipeline.set_consumer(Some(consumer.clone()));
         let prepared =
             group::prepare(self.settings.clone(), consumer.clone(), self.pipeline.app.clone(), self.starts_from_latest);
-        self.tasks.spawn(async {
-            prepared.await;
-            Done::Prepared
-        });
-        let settings = self.settings.clone();
+        self.tasks.spawn(async { Done::Prepared(prepared.await) });
+        let (settings, connector) = (self.settings.clone(), self.connector.clone());
         self.tasks.spawn(async move {
-            group::ask("cannot reach Kafka", &consumer, move |client| warn_of_topics(&settings, client)).await;
-            Done::Warned
+            let for_spill = settings.clone();
+            blocking(move || examine_spill(&for_spill)).await.log();
+            let examine = move |client: &kafka::Client| examine_cluster(&settings, &connector, client);
+            group::ask("cannot reach Kafka", &consumer, examine).await.iter().for_each(Finding::log);
+            Done::Examined
         });
         self.phase = Phase::Preparing;
-        Ok(())
     }
 
     fn leave(&mut self) {
-        let Some(consumer) = self.pipeline.consumer.clone().filter(|consumer| consumer.close().is_ok()) else {
-            return self.disconnect();
-        };
+        let Some(consumer) = self.pipeline.consumer.clone() else { return self.disconnect() };
+        self.pipeline.steering.push(Change::Close);
         self.tasks.spawn(async move {
             let began = std::time::Instant::now();
             while !consumer.is_closed() && began.elapsed() < LEAVE_TIMEOUT {
@@ -199,8 +231,13 @@ impl Member {
 
     fn disconnect(&mut self) {
         self.pipeline.set_consumer(None);
-        (self.tasks, self.answering, self.surveying) = (JoinSet::new(), None, false);
-        (self.phase, self.joining_since) = (Phase::Out, Some(self.pipeline.now));
+        self.tasks = JoinSet::new();
+        self.answering = None;
+        self.survey = Routine::default();
+        self.listing = Routine::default();
+        self.subscribed.clear();
+        self.phase = Phase::Out;
+        self.joining_since = Some(self.pipeline.now);
         if self.goal != Goal::Consume {
             tracing::info!("drained, and out of the group");
             self.drain.send_replace(Drain::Over);
@@ -208,73 +245,24 @@ impl Member {
     }
 
     fn finish(&mut self, done: Done) -> anyhow::Result<()> {
-        let (now, Some(consumer)) = (self.pipeline.now, self.pipeline.consumer.clone()) else { return Ok(()) };
         match done {
-            Done::Prepared => {
-                consumer
-                    .subscribe(self.settings.kafka.topics.iter().map(TopicPattern::subscription))
-                    .context("cannot subscribe to kafka.topics")?;
+            Done::Connected(consumer) => self.prepare(Arc::new(consumer.context("cannot make the Kafka consumer")?)),
+            Done::Prepared(subscription) => {
                 tracing::info!(group = self.settings.kafka.group, "the app is up; joining the group");
-                (self.phase, self.joining_since, self.starts_from_latest) = (Phase::Consuming, Some(now), false);
+                self.phase = Phase::Consuming;
+                self.joining_since = Some(self.pipeline.now);
+                self.starts_from_latest = false;
+                // The findings of the start name these.
+                self.unreadable = subscription.unreadable.iter().map(|(name, _)| name.clone()).collect();
+                self.take_listing(Ok(subscription));
             }
-            Done::LookedUp(starts) => self.take_assignment(&consumer, starts)?,
-            Done::Surveyed(survey) => {
-                match (&survey, self.kafka_available) {
-                    (Ok(survey), _) => survey.tell(&mut self.pipeline.engine, now),
-                    (Err(error), true) => tracing::error!(%error, "Kafka does not answer"),
-                    (Err(_), false) => {}
-                }
-                (self.surveying, self.kafka_available) = (false, survey.is_ok());
-            }
-            Done::Warned => {}
+            Done::LookedUp(starts) => self.take_assignment(starts),
+            Done::Forbidden(origins) => self.decline_assignment(origins),
+            Done::Surveyed(survey) => self.take_survey(survey),
+            Done::Listed(subscription) => self.take_listing(subscription),
+            Done::Examined => {}
             Done::Left => self.disconnect(),
         }
         Ok(())
-    }
-
-    fn look_around(&mut self) {
-        let now = self.pipeline.now;
-        // While no record comes, the fetch itself shows that the logs' ends have not moved.
-        let engine = &self.pipeline.engine;
-        let quiet = engine.idle_since().is_some_and(|since| now > since + SURVEY_INTERVAL)
-            && engine.is_idle()
-            && engine.partial_messages() == 0;
-        self.next_survey = now + SURVEY_INTERVAL * if quiet && !engine.is_paused() { 2 } else { 1 };
-        let change = self.connector.look_for_change();
-        let consumer = self.pipeline.consumer.clone();
-        if change.password {
-            match consumer.as_ref().map_or(Ok(()), |consumer| consumer.client.reload_password(&self.connector)) {
-                Ok(()) => {
-                    tracing::info!("using the replaced password");
-                    self.connector.renew_clients();
-                }
-                Err(error) => tracing::error!(%error, "cannot use the replaced password"),
-            }
-        }
-        // librdkafka reads certificates only when a client is made.
-        if change.certificates || change.password && self.successor.is_some() {
-            match Consumer::member(&self.connector, self.pipeline.waker()) {
-                Ok(successor) => {
-                    tracing::info!("the certificates were replaced; draining, then joining with the new ones");
-                    self.successor = Some(successor);
-                    self.connector.renew_clients();
-                }
-                Err(error) => {
-                    tracing::error!(%error, "cannot use the replaced certificates; going on with the old ones")
-                }
-            }
-        }
-        let waited_long = self.joining_since.is_some_and(|since| now > since + JOIN_PATIENCE);
-        if self.phase == Phase::Consuming && waited_long && repeating("not in the group") {
-            tracing::error!(
-                "still not in the group; `outrigger check --connect` may say why (kafka.protocol: consumer needs Kafka 4)"
-            );
-        }
-        if let Some(consumer) = consumer
-            && !std::mem::replace(&mut self.surveying, true)
-        {
-            let survey = Survey::of(&self.pipeline.engine, now);
-            self.tasks.spawn(blocking(move || Done::Surveyed(survey.make(&consumer.client))));
-        }
     }
 }

@@ -11,7 +11,6 @@ impl Member {
     pub(super) fn obey(&mut self, command: Command) {
         // Whoever asked may have hung up.
         let _heard = match command {
-            Command::Ping(reply) => reply.send(()).is_ok(),
             Command::Snapshot(reply) => reply.send(self.snapshot()).is_ok(),
             Command::Order(order, reply) => reply.send(self.carry_out(order)).is_ok(),
         };
@@ -38,11 +37,11 @@ impl Member {
         Ok(())
     }
 
-    fn snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self) -> Snapshot {
         let Pipeline { engine, app, jobs, metrics, now, .. } = &self.pipeline;
         let state = match self.phase {
-            Phase::Out => State::Drained,
-            Phase::Preparing => State::WaitingForApp,
+            Phase::Out if self.goal != Goal::Consume => State::Drained,
+            Phase::Out | Phase::Connecting | Phase::Preparing => State::WaitingForApp,
             Phase::Draining | Phase::Leaving => State::Draining,
             Phase::Consuming if self.joining_since.is_some() => State::Joining,
             Phase::Consuming if engine.is_paused() => State::Paused,
@@ -58,7 +57,7 @@ impl Member {
             paused: engine.is_paused(),
             joined: self.joining_since.is_none(),
             kafka_available: self.kafka_available,
-            apps: app.targets.iter().map(|target| target.url.to_string()).zip(engine.endpoints().map(seen)).collect(),
+            apps: (0..app.targets.len()).map(|endpoint| app.name(endpoint)).zip(engine.endpoints().map(seen)).collect(),
             partitions: engine.partitions(*now).collect(),
             counts: engine.counts().clone(),
             metrics: metrics.snapshot(),

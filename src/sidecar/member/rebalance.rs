@@ -1,11 +1,13 @@
 //! Answers to the group's rebalances, one at a time. The loop goes on turning while one waits.
 
 use super::{Done, Member, Phase};
+use crate::config::{Assignor, Protocol};
 use crate::engine::PartitionId;
-use crate::kafka::{self, Consumer, Rebalance};
+use crate::kafka::{self, Rebalance};
 use crate::payload::Origin;
 use crate::sidecar::group;
 use crate::sidecar::reading::Start;
+use crate::sidecar::steering::Change;
 
 /// The rebalance that is being answered.
 pub(super) enum Answering {
@@ -15,26 +17,27 @@ pub(super) enum Answering {
 
 impl Member {
     /// Takes a rebalance one step further if it can. True if it did.
-    pub(super) fn answer_rebalance(&mut self) -> anyhow::Result<bool> {
+    pub(super) fn answer_rebalance(&mut self) -> bool {
         let pipeline = &mut self.pipeline;
         if let Some(Answering::Revoke(origins, ids)) = &mut self.answering {
             while ids.pop_if(|id| !pipeline.engine.owns(*id)).is_some() {}
             if !ids.is_empty() {
-                return Ok(false);
+                return false;
             }
-            pipeline
-                .unassign(origins)
-                .or_else(|error| if self.phase == Phase::Consuming { Err(error) } else { Ok(()) })?;
+            pipeline.unassign(std::mem::take(origins));
             self.answering = None;
-            return Ok(true);
+            return true;
         }
-        let Some(rebalance) = pipeline.rebalances.pop_front_if(|_| self.answering.is_none()) else { return Ok(false) };
-        let Some(consumer) = pipeline.consumer.clone() else { return Ok(false) };
+        let Some(rebalance) = pipeline.rebalances.pop_front_if(|_| self.answering.is_none()) else { return false };
+        let Some(consumer) = pipeline.consumer.clone() else { return false };
         self.answering = Some(match rebalance {
             Rebalance::Assign(origins) => {
                 self.tasks.spawn(async move {
-                    let look_up = move |client: &kafka::Client| group::look_up(client, &origins);
-                    Done::LookedUp(group::ask("cannot read the group's commits", &consumer, look_up).await)
+                    let look_up = move |client: &kafka::Client| match group::look_up(client, &origins) {
+                        Err(error) if error.is_denied() => Ok(Done::Forbidden(origins.clone())),
+                        starts => starts.map(Done::LookedUp),
+                    };
+                    group::ask("cannot read the group's commits", &consumer, look_up).await
                 });
                 Answering::Assign
             }
@@ -49,28 +52,34 @@ impl Member {
                     tracing::info!(partitions = %list(&origins), "partitions revoked");
                     pipeline.engine.revoke(&ids, pipeline.now);
                 }
-                if lost || consumer.is_eager() {
+                let kafka = &self.settings.kafka;
+                let revokes_all = kafka.protocol == Protocol::Classic && kafka.assignor != Assignor::CooperativeSticky;
+                if lost || revokes_all {
                     self.joining_since = Some(pipeline.now);
                 }
                 Answering::Revoke(origins, ids)
             }
         });
-        Ok(true)
+        true
     }
 
-    pub(super) fn take_assignment(&mut self, consumer: &Consumer, starts: Vec<Start>) -> anyhow::Result<()> {
+    /// Answers an assignment that will not be read, and joins again with the topics that can be.
+    pub(super) fn decline_assignment(&mut self, origins: Vec<Origin>) {
         self.answering = None;
+        self.rejoins |= self.phase == Phase::Consuming;
+        self.pipeline.steering.push(Change::Assign(origins.into_iter().map(|origin| (origin, None)).collect()));
+    }
+
+    pub(super) fn take_assignment(&mut self, starts: Vec<Start>) {
         if self.phase != Phase::Consuming {
-            // The group waits for an answer, though these partitions will not be read.
-            let offsets: Vec<_> =
-                starts.into_iter().map(|start| (start.origin, start.committed.map(|commit| commit.0))).collect();
-            let _leaving = consumer.assign(&offsets);
-            return Ok(());
+            return self.decline_assignment(starts.into_iter().map(|start| start.origin).collect());
         }
+        self.answering = None;
         tracing::info!(partitions = %list(starts.iter().map(|start| &start.origin)), "partitions assigned");
         self.pipeline.metrics.rebalances[0] += u64::from(!starts.is_empty());
-        (self.joining_since, self.next_survey) = (None, self.pipeline.now);
-        self.pipeline.assign(starts)
+        self.joining_since = None;
+        self.survey.due = self.pipeline.now;
+        self.pipeline.assign(starts);
     }
 }
 

@@ -1,0 +1,144 @@
+//! One librdkafka producer, with the thread that takes its acknowledgements.
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use rdkafka::bindings as rd;
+use rdkafka::bindings::rd_kafka_vtype_t::*;
+
+use super::client::Client;
+use super::native::{Code, Error, Owned, Queue};
+use crate::payload::Record;
+use crate::telemetry::may_log;
+
+/// The partition and offset of a record that the broker has.
+pub(super) type Written = Result<(i32, i64), Error>;
+
+pub(super) struct Link {
+    queue: Queue,
+    pub client: Client,
+    /// That of the credentials that it was made with.
+    pub generation: u64,
+    unanswered: AtomicUsize,
+}
+
+/// A record to write, with any headers that follow its own.
+#[derive(Clone, Copy)]
+pub(super) struct Entry<'a> {
+    pub topic: &'a CStr,
+    pub partition: i32,
+    pub timestamp: i64,
+    pub record: &'a Record,
+    pub more_headers: &'a Record,
+}
+
+/// What goes with a record through librdkafka.
+struct Passenger {
+    /// librdkafka reads the value where it lies.
+    _record: Record,
+    report: Box<dyn FnOnce(Written) + Send>,
+}
+
+impl Link {
+    pub fn start(client: Client, generation: u64) -> Result<Arc<Self>, Error> {
+        let queue = client.queue(rd::rd_kafka_queue_get_main)?;
+        let link = Arc::new(Self { queue, client, generation, unanswered: AtomicUsize::new(0) });
+        let served = link.clone();
+        let thread = std::thread::Builder::new().name("acks".into());
+        thread.spawn(move || served.serve()).map_err(|error| Error::new(error.to_string()))?;
+        Ok(link)
+    }
+
+    /// Before Kafka 2.8 an idempotent producer needs a right on the whole cluster, and some services have none at all.
+    pub fn is_refused_idempotence(&self) -> bool {
+        self.client.fatal_error().is_some_and(|error| {
+            error.code == Code::RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED || error.is_unsupported()
+        })
+    }
+
+    /// Queues a record. Unless that fails, `report` hears the broker's answer, on another thread.
+    pub fn produce(&self, entry: Entry, report: impl FnOnce(Written) + Send + 'static) -> Result<(), Error> {
+        let passenger = Box::into_raw(Box::new(Passenger { _record: entry.record.clone(), report: Box::new(report) }));
+        self.unanswered.fetch_add(1, Relaxed);
+        self.queue_entry(entry, passenger).inspect_err(|_| {
+            // SAFETY: a record that was refused is never reported, so the box is still ours.
+            drop(unsafe { Box::from_raw(passenger) });
+            self.unanswered.fetch_sub(1, Relaxed);
+        })
+    }
+
+    fn queue_entry(&self, entry: Entry, passenger: *mut Passenger) -> Result<(), Error> {
+        use rd::rd_kafka_vu_s__bindgen_ty_1 as Value;
+        let Entry { topic, partition, timestamp, record, more_headers } = entry;
+        let memory = |bytes: Option<&[u8]>| rd::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 {
+            ptr: bytes.map_or(null_mut(), |bytes| bytes.as_ptr().cast_mut().cast()),
+            size: bytes.map_or(0, <[u8]>::len),
+        };
+        let all_headers = record.headers().chain(more_headers.headers());
+        // SAFETY: the key and each header are copied, and the passenger keeps the value's bytes in place until the record
+        // is reported. A record that is accepted owns its headers.
+        unsafe {
+            let headers =
+                Owned::made(rd::rd_kafka_headers_new(all_headers.clone().count()), rd::rd_kafka_headers_destroy)?;
+            for (name, value) in all_headers {
+                let value = memory(value);
+                Error::check(rd::rd_kafka_header_add(
+                    headers.ptr(),
+                    name.as_ptr().cast(),
+                    name.len() as isize,
+                    value.ptr,
+                    value.size as isize,
+                ))?;
+            }
+            let arguments = [
+                (RD_KAFKA_VTYPE_TOPIC, Value { cstr: topic.as_ptr() }),
+                (RD_KAFKA_VTYPE_PARTITION, Value { i32_: partition }),
+                (RD_KAFKA_VTYPE_KEY, Value { mem: memory(record.key()) }),
+                (RD_KAFKA_VTYPE_VALUE, Value { mem: memory(record.value()) }),
+                (RD_KAFKA_VTYPE_TIMESTAMP, Value { i64_: timestamp }),
+                (RD_KAFKA_VTYPE_OPAQUE, Value { ptr: passenger.cast() }),
+                (RD_KAFKA_VTYPE_HEADERS, Value { headers: headers.ptr() }),
+            ];
+            let arguments = arguments.map(|(vtype, u)| rd::rd_kafka_vu_t { vtype, u });
+            Error::check_owned(rd::rd_kafka_produceva(self.client.ptr(), arguments.as_ptr(), arguments.len()))?;
+            headers.release();
+        }
+        Ok(())
+    }
+
+    /// Takes acknowledgements until nobody else holds this link and none is due.
+    fn serve(self: Arc<Self>) {
+        while Arc::strong_count(&self) > 1 || self.unanswered.load(Relaxed) > 0 {
+            let Some(event) = self.queue.poll(Duration::from_secs(5)) else { continue };
+            let mut answered = 0;
+            // SAFETY: the event owns its messages.
+            while let Some(message) = unsafe { rd::rd_kafka_event_message_next(event.ptr()).as_ref() } {
+                // SAFETY: a message is reported once, and its opaque pointer is the box that `produce` made.
+                let (passenger, checked) = unsafe {
+                    (Box::from_raw(message._private.cast::<Passenger>()), Error::check_field(&raw const message.err))
+                };
+                let Passenger { _record: record, report } = *passenger;
+                // Its room is given back with the report, so its memory goes first.
+                drop(record);
+                report(checked.map(|()| (message.partition, message.offset)).map_err(|error| self.explain(error)));
+                answered += 1;
+            }
+            self.unanswered.fetch_sub(answered, Relaxed);
+            if let Err(error) = event.check()
+                && answered == 0
+                && !error.is_logged()
+                && may_log("kafka: producer")
+            {
+                tracing::warn!("kafka: {}", self.client.mask(error));
+            }
+        }
+    }
+
+    /// After a fatal error, the records that were queued say only that they were purged.
+    fn explain(&self, error: Error) -> Error {
+        self.client.fatal_error().unwrap_or_else(|| self.client.explain(error))
+    }
+}

@@ -1,0 +1,157 @@
+//! One kept-alive connection. Redirects are not followed.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
+
+use http_body_util::BodyExt;
+use hyper::client::conn::http1;
+use hyper::header::{CONTENT_LENGTH, HeaderMap, TRANSFER_ENCODING};
+use hyper::{Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::time::Sleep;
+
+use super::Outbound;
+use super::streams::Stream;
+
+/// Bounds what hyper queues of a streamed body, and the size of an answer's head.
+const MAX_BUFFER: usize = 256 << 10;
+const MAX_HEADERS: usize = 8192;
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// As much of the body as was asked for.
+    pub body: Vec<u8>,
+    pub truncated: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ExchangeError {
+    #[error("the connection ended before any answer")]
+    NoAnswer(#[source] hyper::Error),
+    #[error("the answer is broken")]
+    BrokenAnswer(#[source] hyper::Error),
+    #[error("cannot read the message back from its spill file")]
+    OwnBody(#[source] hyper::Error),
+    #[error("no whole answer in time")]
+    TimedOut,
+}
+
+pub struct Connection {
+    sender: http1::SendRequest<Outbound>,
+    /// Does the I/O, in the task that makes the requests; `None` once the connection has ended.
+    driver: Option<Box<Driver>>,
+}
+
+type Driver = http1::Connection<TokioIo<Box<dyn Stream>>, Outbound>;
+
+fn drive(driver: &mut Option<Box<Driver>>, context: &mut Context<'_>) {
+    if driver.as_mut().is_some_and(|driver| Pin::new(driver).poll(context).is_ready()) {
+        *driver = None;
+    }
+}
+
+/// How far an answer has come.
+#[derive(Default)]
+struct Progress {
+    reply: Option<Reply>,
+    is_whole: bool,
+}
+
+impl Connection {
+    pub(super) async fn over(stream: Box<dyn Stream>) -> io::Result<Self> {
+        // The status counts, so a header line that breaks the rules is passed over.
+        let handshake = http1::Builder::new()
+            .max_buf_size(MAX_BUFFER)
+            .max_headers(MAX_HEADERS)
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .ignore_invalid_headers_in_responses(true)
+            .handshake(TokioIo::new(stream));
+        let (sender, driver) = handshake.await.map_err(io::Error::other)?;
+        Ok(Self { sender, driver: Some(Box::new(driver)) })
+    }
+
+    /// Notices an idle connection's end, and says whether it can take a request.
+    pub fn poll_open(&mut self, context: &mut Context<'_>) -> bool {
+        drive(&mut self.driver, context);
+        self.is_open()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.driver.is_some() && self.sender.is_ready()
+    }
+
+    /// Sends a request and reads the answer. `keep` says how much of the body matters, by status.
+    ///
+    /// A refusal counts as soon as its status has come. A success counts only when its body is whole, because a server
+    /// that streams sends 200 first and breaks off if its handler fails.
+    pub async fn exchange(
+        &mut self,
+        request: Request<Outbound>,
+        keep: impl Fn(StatusCode) -> usize,
+        mut deadline: Pin<&mut Sleep>,
+    ) -> Result<Reply, ExchangeError> {
+        let Self { sender, driver } = self;
+        let mut progress = Progress::default();
+        let ended = {
+            let mut exchange = pin!(tokio::task::unconstrained(send_and_read(sender, request, keep, &mut progress)));
+            poll_fn(|context| {
+                drive(driver, context);
+                // Only the driver moves the exchange on, so a wake-up of its own would be a wasted turn of the task.
+                match exchange.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                    Poll::Pending => deadline.as_mut().poll(context).map(|()| Err(ExchangeError::TimedOut)),
+                    ended => ended,
+                }
+            })
+            .await
+        };
+        if ended.is_err() {
+            *driver = None;
+        }
+        match progress.reply {
+            Some(reply) if progress.is_whole || !reply.status.is_success() => Ok(reply),
+            _ => Err(ended.err().unwrap_or(ExchangeError::TimedOut)),
+        }
+    }
+}
+
+async fn send_and_read(
+    sender: &mut http1::SendRequest<Outbound>,
+    request: Request<Outbound>,
+    keep: impl Fn(StatusCode) -> usize,
+    progress: &mut Progress,
+) -> Result<(), ExchangeError> {
+    let response = sender.send_request(request).await.map_err(|error| match () {
+        () if error.is_user() => ExchangeError::OwnBody(error),
+        () if error.is_parse() => ExchangeError::BrokenAnswer(error),
+        () => ExchangeError::NoAnswer(error),
+    })?;
+    let (head, mut body) = response.into_parts();
+    let reply = Reply { status: head.status, headers: head.headers, body: Vec::new(), truncated: false };
+    let reply = progress.reply.insert(reply);
+    while let Some(frame) = body.frame().await {
+        let data = match frame {
+            Ok(frame) => frame.into_data().unwrap_or_default(),
+            // Few servers close such a body cleanly under TLS.
+            Err(_) if ends_at_close(&reply.headers) => break,
+            Err(error) => return Err(ExchangeError::BrokenAnswer(error)),
+        };
+        let room = keep(reply.status) - reply.body.len();
+        reply.body.extend_from_slice(&data[..data.len().min(room)]);
+        reply.truncated |= data.len() > room;
+    }
+    progress.is_whole = true;
+    // A server may answer first and read the body after; hanging up would cut the message short.
+    if reply.status.is_success() {
+        let _closed = sender.ready().await;
+    }
+    Ok(())
+}
+
+fn ends_at_close(headers: &HeaderMap) -> bool {
+    !headers.contains_key(CONTENT_LENGTH) && !headers.contains_key(TRANSFER_ENCODING)
+}

@@ -1,0 +1,164 @@
+//! `publish.listen`. A body is taken in whole before anything is sent, and no thread waits for a client, so one that
+//! stalls holds up no other.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use hyper::{Method, Request, StatusCode};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{PublishError, Publisher};
+use crate::app::headers::to_record;
+use crate::config::{Listen, TopicPattern};
+use crate::net::{Crowd, Listener, Response, json, text};
+use crate::payload::{AssemblyError, BLOCK, Body, Defect, Reason, Record, SendError, Spool};
+use crate::sidecar::blocking;
+
+/// For each kind of work that blocks.
+const THREADS: usize = 4;
+/// Up to this size, handing a message to a thread costs more than sending it.
+const AT_ONCE: u64 = 16 << 10;
+/// A client that sends nothing for this long is given up.
+const SILENCE: Duration = Duration::from_secs(30);
+/// How long a body waits for others to leave it room in the spill.
+const SPILL_PATIENCE: Duration = Duration::from_secs(10);
+/// The least that is stored at a time.
+const SMALL_STEP: usize = 4 << 10;
+/// Uploads that may gather a whole block before they store it, which is quicker.
+const GATHERERS: usize = 8;
+
+struct Server {
+    publisher: Arc<Publisher>,
+    /// Small messages have threads of their own, so that they never wait for large ones to be compressed.
+    small_senders: Semaphore,
+    large_senders: Semaphore,
+    spill_writers: Semaphore,
+    gatherers: Semaphore,
+}
+
+impl Publisher {
+    /// Gives the connections, so that a stop can wait for their requests.
+    pub fn serve(self: Arc<Self>, listen: &Listen) -> anyhow::Result<Arc<Crowd>> {
+        let listener = Listener::bind(listen).with_context(|| format!("cannot listen on publish.listen ({listen})"))?;
+        let server = Arc::new(Server {
+            publisher: self,
+            small_senders: Semaphore::new(THREADS),
+            large_senders: Semaphore::new(THREADS),
+            spill_writers: Semaphore::new(THREADS),
+            gatherers: Semaphore::new(GATHERERS),
+        });
+        // Each connection may have a spill file too.
+        let crowd = Crowd::new(1024, 4, Duration::from_secs(1));
+        listener.serve(crowd.clone(), move |request| server.clone().answer(request));
+        Ok(crowd)
+    }
+}
+
+impl Server {
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response {
+        let (request, body) = request.into_parts();
+        let Some(topic) = request.uri.path().strip_prefix("/topics/").filter(|name| TopicPattern::is_name(name)) else {
+            return text(StatusCode::NOT_FOUND, "here is POST /topics/NAME");
+        };
+        if request.method != Method::POST {
+            return text(StatusCode::METHOD_NOT_ALLOWED, "here is POST /topics/NAME");
+        }
+        match to_record(&request.headers) {
+            Err(what) => text(StatusCode::BAD_REQUEST, what),
+            Ok(head) if head.value().is_none() && !body.is_end_stream() => {
+                text(StatusCode::BAD_REQUEST, "a tombstone has no body")
+            }
+            Ok(head) => self.publish(topic, head, body).await.unwrap_or_else(|error| text(status_of(&error), error)),
+        }
+    }
+
+    async fn publish(&self, topic: &str, head: Record, upload: Incoming) -> Result<Response, PublishError> {
+        let publisher = self.publisher.clone();
+        let body = self.receive(upload).await?;
+        let size = body.size();
+        let is_at_hand = size <= AT_ONCE && body.is_in_memory();
+        let at_once = is_at_hand.then(|| publisher.producer.at_once_to(topic)).flatten();
+        let (records, sending) = match at_once {
+            Some(mut sending) if publisher.compression.leaves_alone(&head, size, sending.config.max_record_size) => {
+                (publisher.send(&mut sending, head, body, drop)?, sending)
+            }
+            _ => {
+                let senders = if size <= BLOCK as u64 { &self.small_senders } else { &self.large_senders };
+                let (_permit, name) = (senders.acquire().await, topic.to_owned());
+                let queued = blocking(move || {
+                    let mut sending = publisher.to(&name)?;
+                    publisher.send(&mut sending, head, body, drop).map(|records| (records, sending))
+                });
+                queued.await?
+            }
+        };
+        let (partition, offset) = sending.acknowledged().await?.unzip();
+        self.publisher.published.fetch_add(1, Relaxed);
+        Ok(json(&serde_json::json!({"topic": topic, "partition": partition, "offset": offset, "chunks": records})))
+    }
+
+    /// Keeps the body in memory while the budget has room for it, and in the spill otherwise.
+    async fn receive(&self, mut upload: Incoming) -> Result<Body, PublishError> {
+        self.publisher.check_size(upload.size_hint().lower())?;
+        let mut spool = self.publisher.assembler.store.spool(Duration::ZERO);
+        let (mut gathered, mut may_gather) = (Vec::new(), None);
+        while let Some(bytes) = next_bytes(&mut upload).await? {
+            gathered.extend_from_slice(&bytes);
+            drop(bytes);
+            self.publisher.check_size(spool.size() + gathered.len() as u64)?;
+            if gathered.len() >= if may_gather.is_some() { BLOCK } else { SMALL_STEP } {
+                spool = self.store(spool, std::mem::take(&mut gathered)).await?;
+                may_gather = may_gather.or_else(|| self.gatherers.try_acquire().ok());
+            }
+        }
+        if spool.size() == 0 {
+            return Ok(Body::Memory(gathered.into()));
+        }
+        Ok(self.store(spool, gathered).await?.finish())
+    }
+
+    async fn store(&self, mut spool: Spool, mut block: Vec<u8>) -> io::Result<Spool> {
+        let deadline = Instant::now() + SPILL_PATIENCE;
+        while !block.is_empty() && !spool.push_in_memory(&block) {
+            let permit = self.spill_writers.acquire().await;
+            let result;
+            (result, spool, block) = blocking(move || (spool.push(&block), spool, block)).await;
+            drop(permit);
+            match result {
+                Ok(()) => break,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock && Instant::now() < deadline => {
+                    sleep(Duration::from_millis(10)).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(spool)
+    }
+}
+
+async fn next_bytes(upload: &mut Incoming) -> Result<Option<Bytes>, AssemblyError> {
+    let cut = |error: &dyn std::error::Error| Defect::new(Reason::Incomplete, error.to_string());
+    let frame = timeout(SILENCE, upload.frame()).await.map_err(|error| cut(&error))?;
+    Ok(frame.transpose().map_err(|error| cut(&error))?.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+fn status_of(error: &PublishError) -> StatusCode {
+    use PublishError::{Input, Kafka, Send};
+    match error {
+        Kafka(error) if error.is_missing_topic() => StatusCode::NOT_FOUND,
+        Kafka(error) if error.is_denied() => StatusCode::FORBIDDEN,
+        Kafka(error) if error.is_too_large() => StatusCode::PAYLOAD_TOO_LARGE,
+        Send(SendError::TooLarge(_)) | Input(AssemblyError::Defect(Defect { reason: Reason::TooLarge, .. })) => {
+            StatusCode::PAYLOAD_TOO_LARGE
+        }
+        Send(SendError::ReservedHeader(_)) | Input(AssemblyError::Defect(_)) => StatusCode::BAD_REQUEST,
+        Kafka(_) | Send(SendError::Io(_)) | Input(AssemblyError::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,
+    }
+}
