@@ -60,7 +60,7 @@ def test_a_pattern_means_the_same_under_both_protocols(kafka, app, sidecar):
     prefix = unique("orders")
     records = kafka.produce(kafka.create_topic(f"{prefix}-eu"), numbered(3))
     for protocol in ("classic", "consumer"):
-        sidecar(kafka={"topics": [f"^{prefix}-"], "protocol": protocol, "group": unique("group")})
+        sidecar(kafka={"topics": [rf"^{prefix}-\w"], "protocol": protocol, "group": unique("group")})
     app.wait_requests(2 * len(records))
-    refused = sidecar(start=False, kafka={"topics": [r"^orders-\d+"]}).cli("check", expect=2)
+    refused = sidecar(start=False, kafka={"topics": ["^orders-("]}).cli("check", expect=2)
     assert "kafka.topics" in refused.stderr

@@ -57,10 +57,10 @@ def test_the_admin_port_shows_no_data_and_changes_nothing(stuck):
 
 def test_a_token_in_a_url_is_shown_nowhere(kafka, topic, app, sidecar):
     paths = ["/hooks/S3CRET-a", "/hooks/S3CRET-b?key=S3CRET", "/hooks/S3CRET-c", "/S3CRET/events", "/lettersonlysecret"]
-    shown = ["/hooks/***", "/hooks/***#2", "/hooks/***#3", "/***", "/***#2"]
-    routes = [{"headers": {"path": path}, "url": app.origin + path} for path in paths[1:]]
+    shown = ["/hooks/***", "/hooks/***?***", "/hooks/***#2", "/***", "/***#2"]
+    routes = [{"headers": {"route": n}, "url": app.origin + path} for n, path in enumerate(paths)][1:]
     app.handler = lambda request: 500 if request.method == "POST" else OK
-    kafka.produce(topic, [Record(headers=[("path", path)]) for path in paths for _ in range(3)])
+    kafka.produce(topic, [Record(headers=[("route", str(n))]) for n in range(len(paths)) for _ in range(3)])
     running = sidecar(
         app={"url": app.origin + paths[0], "ready_url": f"{app.origin}/ready/S3CRET", "routes": routes},
         retry={"outage_after": 2},

@@ -3,14 +3,16 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use http_body_util::BodyExt;
 use hyper::client::conn::http1;
 use hyper::header::{CONTENT_LENGTH, HeaderMap, TRANSFER_ENCODING};
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
-use tokio::time::Sleep;
+use tokio::time::{Sleep, sleep};
 
 use super::Outbound;
 use super::streams::Stream;
@@ -18,6 +20,8 @@ use super::streams::Stream;
 /// Bounds what hyper queues of a streamed body, and the size of an answer's head.
 const MAX_BUFFER: usize = 256 << 10;
 const MAX_HEADERS: usize = 8192;
+/// After its success, how long a server may leave the rest of the request unread.
+const UNREAD_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct Reply {
@@ -52,13 +56,6 @@ fn drive(driver: &mut Option<Box<Driver>>, context: &mut Context<'_>) {
     if driver.as_mut().is_some_and(|driver| Pin::new(driver).poll(context).is_ready()) {
         *driver = None;
     }
-}
-
-/// How far an answer has come.
-#[derive(Default)]
-struct Progress {
-    reply: Option<Reply>,
-    is_whole: bool,
 }
 
 impl Connection {
@@ -96,34 +93,46 @@ impl Connection {
         mut deadline: Pin<&mut Sleep>,
     ) -> Result<Reply, ExchangeError> {
         let Self { sender, driver } = self;
-        let mut progress = Progress::default();
+        let (mut reply, is_whole) = (None, AtomicBool::new(false));
         let ended = {
-            let mut exchange = pin!(tokio::task::unconstrained(send_and_read(sender, request, keep, &mut progress)));
+            let exchange = send_and_read(sender, request, keep, &mut reply, &is_whole);
+            let mut exchange = pin!(tokio::task::unconstrained(exchange));
+            let mut unread_deadline: Option<Pin<Box<Sleep>>> = None;
             poll_fn(|context| {
                 drive(driver, context);
                 // Only the driver moves the exchange on, so a wake-up of its own would be a wasted turn of the task.
-                match exchange.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-                    Poll::Pending => deadline.as_mut().poll(context).map(|()| Err(ExchangeError::TimedOut)),
-                    ended => ended,
+                if let Poll::Ready(ended) = exchange.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                    return Poll::Ready(ended);
                 }
+                // Unless its own timer has woken the task, the server has read some more.
+                if is_whole.load(Relaxed) {
+                    unread_deadline.take_if(|timer| !timer.is_elapsed());
+                    let timer = unread_deadline.get_or_insert_with(|| Box::pin(sleep(UNREAD_PATIENCE)));
+                    if timer.as_mut().poll(context).is_ready() {
+                        return Poll::Ready(Err(ExchangeError::TimedOut));
+                    }
+                }
+                deadline.as_mut().poll(context).map(|()| Err(ExchangeError::TimedOut))
             })
             .await
         };
         if ended.is_err() {
             *driver = None;
         }
-        match progress.reply {
-            Some(reply) if progress.is_whole || !reply.status.is_success() => Ok(reply),
+        match reply {
+            Some(reply) if is_whole.load(Relaxed) || !reply.status.is_success() => Ok(reply),
             _ => Err(ended.err().unwrap_or(ExchangeError::TimedOut)),
         }
     }
 }
 
+/// Fills in the reply as it comes, so that what has come outlasts a failure or the deadline.
 async fn send_and_read(
     sender: &mut http1::SendRequest<Outbound>,
     request: Request<Outbound>,
     keep: impl Fn(StatusCode) -> usize,
-    progress: &mut Progress,
+    reply: &mut Option<Reply>,
+    is_whole: &AtomicBool,
 ) -> Result<(), ExchangeError> {
     let response = sender.send_request(request).await.map_err(|error| match () {
         () if error.is_user() => ExchangeError::OwnBody(error),
@@ -131,8 +140,7 @@ async fn send_and_read(
         () => ExchangeError::NoAnswer(error),
     })?;
     let (head, mut body) = response.into_parts();
-    let reply = Reply { status: head.status, headers: head.headers, body: Vec::new(), truncated: false };
-    let reply = progress.reply.insert(reply);
+    let reply = reply.insert(Reply { status: head.status, headers: head.headers, body: Vec::new(), truncated: false });
     while let Some(frame) = body.frame().await {
         let data = match frame {
             Ok(frame) => frame.into_data().unwrap_or_default(),
@@ -144,7 +152,7 @@ async fn send_and_read(
         reply.body.extend_from_slice(&data[..data.len().min(room)]);
         reply.truncated |= data.len() > room;
     }
-    progress.is_whole = true;
+    is_whole.store(true, Relaxed);
     // A server may answer first and read the body after; hanging up would cut the message short.
     if reply.status.is_success() {
         let _closed = sender.ready().await;
