@@ -98,6 +98,18 @@ def dead_letter_topic(kafka):
 
 
 @pytest.fixture
+def dead_letters(kafka, topic, group, dead_letter_topic):
+    """Waits for lag 0, then gives each dead letter's offset and reason, by offset."""
+
+    def read(timeout=30):
+        kafka.wait_caught_up(group, topic, timeout)
+        letters = kafka.read(dead_letter_topic)
+        return sorted((int(each.header("dead-letter-offset")), each.header("dead-letter-reason")) for each in letters)
+
+    return read
+
+
+@pytest.fixture
 def make_app():
     """Starts an `App` with these arguments."""
     with ExitStack() as apps:

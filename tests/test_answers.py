@@ -24,7 +24,7 @@ def answer_with(kafka, topic, group, dead_letter_topic, app, sidecar):
         scripts = [list(script) for script in answers.values()]
         app.handler = lambda request: scripts[request.offset].pop(0) if scripts[request.offset] else OK
         records = kafka.produce(topic, numbered(len(answers)))
-        sidecar(dead_letter={"topic": dead_letter_topic}, retry={"attempts": 3, "outage_after": 100}, **settings)
+        sidecar(dead_letter={"topic": dead_letter_topic}, retry={"attempts": 3}, **settings)
         kafka.wait_caught_up(group, topic)
         reasons = {letter.key: letter.header("dead-letter-reason") for letter in kafka.read(dead_letter_topic)}
         return {
@@ -51,8 +51,10 @@ def test_429_and_503_spend_no_attempt(answer_with):
     assert answer_with({429: [429] * 5, 503: [503] * 5}) == dict.fromkeys((429, 503), ([1] * 6, None))
 
 
-def test_any_other_answer_and_a_timeout_spend_attempts_until_the_dead_letter(answer_with):
-    answers = {status: [status] * 3 for status in (301, 401, 403, 404, 408, 409, 500, 502, 504)} | {"hang": [HANG] * 3}
+# All ten at one sidecar would be an outage.
+@pytest.mark.parametrize("statuses", [(301, 401, 403, 404, 408), (409, 500, 502, 504)], ids=str)
+def test_any_other_answer_and_a_timeout_spend_attempts_until_the_dead_letter(answer_with, statuses):
+    answers = {status: [status] * 3 for status in statuses} | {"hang": [HANG] * 3}
 
     assert answer_with(answers, app={"timeout": "500ms"}) == dict.fromkeys(answers, ([1, 2, 3], "attempts_exhausted"))
 
@@ -110,7 +112,6 @@ def answer_raw(request, kafka, group, sidecar, authority):
                 kafka={"topics": [topic]},
                 # An answer that counted only at the timeout would outlast the test.
                 app={"url": app.url, "ca_file": authority.ca_file if tls else None, "timeout": "4m"},
-                retry={"outage_after": 100},
                 dead_letter={"topic": dead_letter_topic},
             )
             kafka.wait_caught_up(group, topic)

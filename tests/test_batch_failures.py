@@ -4,6 +4,7 @@ import codecs
 import gzip
 import json
 from collections import Counter
+from itertools import cycle
 
 import pytest
 
@@ -22,18 +23,6 @@ def start(dead_letter_topic, sidecar):
         return sidecar(app=settings, retry={"attempts": 3}, dead_letter={"topic": dead_letter_topic})
 
     return run
-
-
-@pytest.fixture
-def dead_letters(kafka, topic, group, dead_letter_topic):
-    """Waits for lag 0, then gives each dead letter's offset and reason."""
-
-    def read():
-        kafka.wait_caught_up(group, topic)
-        letters = kafka.read(dead_letter_topic)
-        return sorted((int(each.header("dead-letter-offset")), each.header("dead-letter-reason")) for each in letters)
-
-    return read
 
 
 def test_each_failed_record_is_classed_by_its_own_status(kafka, topic, app, start, dead_letters):
@@ -140,11 +129,13 @@ def times_sent(kafka, topic, group, app, sidecar):
 
     def run(bodies, encode=str.encode, headers=None):
         unused, given, sent = list(bodies), {}, Counter()
+        # Every other new batch succeeds, or the failures would add up to an outage.
+        succeeds = cycle([False, True])
 
         def answer(request):
             ids = [entry.id for entry in entries_of(request)]
             sent.update(ids)
-            if not unused or [sent[each] for each in ids] != [1, 1]:
+            if not unused or [sent[each] for each in ids] != [1, 1] or next(succeeds):
                 return OK
             body = unused.pop()
             given[body] = ids
@@ -153,8 +144,8 @@ def times_sent(kafka, topic, group, app, sidecar):
 
         app.handler = answer
         # There are records to spare, since some may share a batch with a retry.
-        kafka.produce(topic, numbered(8 * len(bodies)))
-        sidecar(app=batching(max_records=2, linger="50ms"), retry={"outage_after": 1000})
+        kafka.produce(topic, numbered(16 * len(bodies)))
+        sidecar(app=batching(max_records=2, linger="50ms"))
         kafka.wait_caught_up(group, topic)
         return {body: [sent[each] for each in ids] for body, ids in given.items()}
 

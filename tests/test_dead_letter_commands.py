@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness.app import HANG, OK, Answer
+from harness.app import HANG, OK, REJECT, Answer
 from harness.chunks import chunked, noise
 from harness.kafka import Record, numbered
 from harness.util import MIB, now_ms, unique
@@ -18,11 +18,10 @@ from harness.util import MIB, now_ms, unique
 def give_up(kafka, topic, group, dead_letter_topic, app, sidecar):
     """Makes dead letters of these records, and returns a stopped sidecar to run commands with. The app is mended."""
 
-    def run(records, status=422, group=group):
-        app.handler = lambda _: Answer(status, body=b"not today")
+    def run(records, answer=REJECT, group=group):
+        app.handler = lambda _: replace(answer, body=b"not today")
         kafka.produce(topic, records)
-        retry = {"attempts": 2, "outage_after": 1000}
-        running = sidecar(kafka={"group": group}, dead_letter={"topic": dead_letter_topic}, retry=retry)
+        running = sidecar(kafka={"group": group}, dead_letter={"topic": dead_letter_topic}, retry={"attempts": 2})
         kafka.wait_caught_up(group, topic)
         running.stop()
         app.handler = lambda _: OK
@@ -68,9 +67,9 @@ def test_the_commands_need_a_dead_letter_topic(sidecar, command):
 
 
 def test_filters_pick_by_reason_and_time_and_leave_the_rest_replayable(app, give_up):
-    give_up(numbered(1), status=422)
+    give_up(numbered(1), Answer(422))
     between = now_ms()
-    operator = give_up(numbered(1), status=500)
+    operator = give_up(numbered(1), Answer(500))
 
     def offsets(*filters):
         return [letter["offset"] for letter in listed(operator, *filters)]

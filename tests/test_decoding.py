@@ -54,7 +54,7 @@ def assert_decoded(kafka, group, dead_letter_topic, app, sidecar):
         for stream in streams:
             kafka.produce(topic, [Record(stream, headers=headers), *chunked(stream, 5, headers=headers)])
 
-        sidecar(kafka={"topics": [topic]}, dead_letter={"topic": dead_letter_topic}, retry={"outage_after": 100})
+        sidecar(kafka={"topics": [topic]}, dead_letter={"topic": dead_letter_topic})
         kafka.wait_caught_up(group, topic)
 
         assert {letter.header("dead-letter-detail") for letter in kafka.read(dead_letter_topic)} == set()

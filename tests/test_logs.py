@@ -45,10 +45,11 @@ def test_every_orphan_that_is_discarded_is_named(kafka, topic, group, sidecar):
 def test_every_record_that_is_skipped_with_no_dead_letter_is_named(
     kafka, topic, group, dead_letter_topic, app, sidecar, discard
 ):
-    app.handler = lambda _: 500
-    records = kafka.produce(topic, numbered(MANY))
+    # The good records in between show that the app is up.
+    app.handler = lambda request: 200 if request.offset % 2 else 500
+    records = kafka.produce(topic, numbered(2 * MANY))[::2]
     running = sidecar(
-        retry={"backoff": "1h", "max_backoff": "1h", "outage_after": 100},
+        retry={"backoff": "1h", "max_backoff": "1h"},
         dead_letter={"topic": dead_letter_topic} if discard else None,
     )
     running.wait_metric("requests_total", MANY, **{"class": "failed"})

@@ -35,6 +35,7 @@ class Answer:
 OK = Answer()
 HANG = Answer(hang=True)
 DROP = Answer(drop=True)
+REJECT = Answer(422, {"outrigger-verdict": "reject"})
 
 
 class Request:

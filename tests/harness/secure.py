@@ -179,8 +179,7 @@ def connect(
     """Starts a sidecar on a listener. Other keywords go in the section `kafka`."""
 
     def start(listener: str, start: bool = True, env: Mapping[str, str] | None = None, **settings: Any) -> Sidecar:
-        # Bad records that pile up during a pause must not pass for an outage.
-        sections = {"dead_letter": {"topic": dead_letter_topic}, "retry": {"outage_after": 1000}}
-        return sidecar(start, env, kafka=secure_kafka.settings(listener, **settings), **sections)
+        kafka = secure_kafka.settings(listener, **settings)
+        return sidecar(start, env, kafka=kafka, dead_letter={"topic": dead_letter_topic})
 
     return start

@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 from http.client import HTTPConnection
 
-from harness.app import Answer, App
+from harness.app import REJECT, Answer, App
 from harness.kafka import Kafka, Record, numbered
 from harness.sidecar import Sidecar
 from harness.util import port_open, wait_until
@@ -18,7 +18,8 @@ class Traffic:
         self.topic, self.group, self.dead_letter_topic = topic, group, dead_letter_topic
         self.good: list[Record] = []
         self.bad: list[Record] = []
-        app.handler = lambda request: 422 if request.body == b"bad" else Answer(delay=0.02)
+        # Without the verdict, bad records that pile up during a pause could pass for an outage.
+        app.handler = lambda request: REJECT if request.body == b"bad" else Answer(delay=0.02)
 
     def send(self) -> None:
         self.good += self.kafka.send(self.producer, self.topic, numbered(10, keys=3, start=len(self.good)))
