@@ -1,7 +1,7 @@
 //! The parts of the `outrigger` binary. They are public for its tests, and are no stable API.
 //!
-//! Imports point down only: `cli`, then `sidecar`, then the adapters (`kafka`, `app`, `admin`), which do not import
-//! each other, then `net`, `telemetry` and `config`, then `engine` and `payload`.
+//! Imports point down only: `cli`, then `sidecar`, then `intake`, then the adapters (`kafka`, `app`, `admin`), which do
+//! not import each other, then `net`, `telemetry`, `config` and `replay`, then `engine`, then `payload`.
 
 // Each of these can panic: on an input, or on a closed pipe.
 #![warn(clippy::unwrap_used, clippy::print_stdout, clippy::print_stderr)]
@@ -11,9 +11,11 @@ pub mod app;
 pub mod cli;
 pub mod config;
 pub mod engine;
+pub mod intake;
 pub mod kafka;
 pub mod net;
 pub mod payload;
+pub mod replay;
 pub mod sidecar;
 pub mod telemetry;
 

@@ -15,6 +15,9 @@ connection.request("GET", "/livez")
 print(connection.getresponse().status)
 """
 
+# What `ip link set lo up` does, which not every machine has.
+LOOPBACK_UP = "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 1))"
+
 
 @pytest.fixture
 def probe(make_sidecar):
@@ -27,7 +30,7 @@ def probe(make_sidecar):
             "admin": None,
         }
     )
-    script = 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && echo up && exec env -i "$@"'
+    script = f'{sys.executable} -c "{LOOPBACK_UP}" && echo up && exec env -i "$@"'
     command = ["unshare", "-rn", "sh", "-c", script, "sh", BINARY, "run", "-c", settings.config_file]
     with settings.log_file.open("ab") as log, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process:
 

@@ -280,7 +280,8 @@ def test_a_failed_batch_is_halved_until_the_bad_record_stands_alone(kafka, topic
 
     assert dead_letters() == [(bad.offset, "rejected")]
     batches.assert_once_in_order(records)
-    assert [len(batch.entries) for batch in batches.sent if not batch.done] == [64, 32, 16, 8, 4, 2, 1]
+    # One record of the second half is kept back as a witness.
+    assert [len(batch.entries) for batch in batches.sent if not batch.done] == [64, 31, 16, 8, 4, 2, 1]
 
 
 def test_a_record_that_makes_its_batch_time_out_is_isolated(kafka, topic, app, start, dead_letters):

@@ -1,10 +1,11 @@
 """`check --connect` names what is wrong, and changes nothing. Logins and rights are in test_security.py."""
 
+import pytest
 from confluent_kafka import Consumer
 
 from harness.check import failed_check
 from harness.kafka import numbered
-from harness.util import free_port, unique, wait_until
+from harness.util import KIB, MIB, free_port, unique, wait_until
 
 
 def test_a_sound_setup_passes_and_is_left_untouched(kafka, topic, group, dead_letter_topic, app, sidecar):
@@ -59,15 +60,33 @@ def test_an_app_that_is_not_ready_is_named_with_its_answer(app, sidecar):
     assert any("/ready" in line and "503" in line for line in report.splitlines()), report
 
 
-def test_a_group_with_another_assignor_is_named_with_the_setting(kafka, topic, group, sidecar):
-    member = Consumer({**kafka.client_properties, "group.id": group, "partition.assignment.strategy": "range"})
+@pytest.mark.parametrize(
+    ("theirs", "exit_code"), [("roundrobin", 1), ("range", 0)], ids=["surely-refused", "as-java-members-use"]
+)
+def test_a_group_with_another_assignor_is_named_with_the_setting(kafka, topic, group, sidecar, theirs, exit_code):
+    member = Consumer({**kafka.client_properties, "group.id": group, "partition.assignment.strategy": theirs})
     member.subscribe([topic])
     try:
         wait_until(lambda: member.poll(0.05) is None and member.assignment(), "the other member to join")
 
-        report = failed_check(sidecar(start=False))
-        sidecar(start=False, kafka={"assignor": "range"}).cli("check", "--connect")
+        report = sidecar(start=False).cli("check", "--connect", expect=exit_code).stderr
+        sidecar(start=False, kafka={"assignor": theirs}).cli("check", "--connect")
     finally:
         member.close()
 
-    assert "kafka.assignor" in report and "range" in report
+    assert "kafka.assignor" in report and theirs in report
+
+
+@pytest.mark.parametrize(("room", "is_warned"), [(0, True), (4 * KIB, False)])
+def test_a_dead_letter_topic_with_no_room_for_its_headers_gets_a_warning(kafka, sidecar, room, is_warned):
+    source, letters = (kafka.create_topic(config={"max.message.bytes": MIB + more}) for more in (0, room))
+
+    done = sidecar(start=False, kafka={"topics": [source]}, dead_letter={"topic": letters}).cli("check", "--connect")
+
+    assert (f"warning dead_letter.topic {letters}: raise its max.message.bytes" in done.stderr) == is_warned
+
+
+def test_a_socket_in_a_missing_folder_is_named(sidecar, tmp_path):
+    report = failed_check(sidecar(start=False, publish={"listen": f"unix:{tmp_path}/missing/publish.sock"}))
+
+    assert "failed  publish.listen" in report

@@ -201,3 +201,13 @@ def test_pulsars_unfinished_zlib_stream_needs_its_size(
 
     assert app.requests == []
     assert [letter.header("dead-letter-reason") for letter in kafka.read(dead_letter_topic)] == ["undecodable"]
+
+
+def test_a_zstd_batch_that_expands_to_100_mib_is_read(kafka, topic, group, app, sidecar):
+    properties = {"compression.type": "zstd", "message.max.bytes": 200 * MIB}
+    kafka.produce(topic, [Record(value=bytes(100 * MIB))], properties)
+
+    sidecar()
+
+    kafka.wait_caught_up(group, topic)
+    assert_bodies(app, [bytes(100 * MIB)])

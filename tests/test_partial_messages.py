@@ -5,8 +5,8 @@ from harness.kafka import Record, numbered
 from harness.util import KIB, MIB, holds_for, wait_until
 
 FLOOD = 100_000
-# The default `buffer.size` of 16 MiB, at a little over 1 KiB a message.
-ROOM = range(8_000, 17_000)
+# The default `buffer.size` of 16 MiB, at 2 KiB a message and 256 bytes a chunk.
+ROOM = range(7_000, 7_500)
 
 
 def first_chunks(count):

@@ -266,3 +266,10 @@ def test_an_address_beyond_loopback_is_refused(sidecar, every_interface):
     error = settings.cli("check", expect=2).stderr
 
     assert "publish.listen" in error and "loopback" in error
+
+
+def test_a_record_that_the_topic_can_never_take_is_a_bad_request(kafka, publisher):
+    compacted, running = kafka.create_topic(config={"cleanup.policy": "compact"}), publisher()
+
+    assert post(running, compacted, b"no key")[0] == 400
+    assert post(running, compacted, b"a key", {"kafka-key": "k"})[0] == 200

@@ -124,3 +124,17 @@ def test_a_missing_topic_and_an_unreadable_time_are_named(topic, sidecar):
 
     assert "no-such-topic" in operator.cli("replay", "--topic", "no-such-topic", "--since", "1h", expect=1).stderr
     assert "--since" in operator.cli("replay", "--topic", topic, "--since", "yesterday-ish", expect=2).stderr
+
+
+def test_records_behind_an_open_transaction_are_said_to_be_left_out(kafka, topic, sidecar):
+    kafka.produce(topic, numbered(2))
+    producer = kafka.producer({"transactional.id": topic})
+    producer.init_transactions(30)
+    producer.begin_transaction()
+    kafka.send(producer, topic, numbered(1))
+    kafka.produce(topic, numbered(5))
+
+    done = sidecar(start=False).cli("replay", "--topic", topic, "--since", "1h")
+    producer.abort_transaction(30)
+
+    assert "2 delivered" in done.stdout and "a transaction is open" in done.stderr

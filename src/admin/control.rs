@@ -9,23 +9,13 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::{HeaderMap, Method, Request, StatusCode};
-use serde::{Deserialize, Serialize};
 
-use super::{Command, Drain, Handle};
+use super::handle::{Command, Drain, Handle, Order};
 use crate::config::{Admin, Listen};
 use crate::net::{Crowd, Listener, Response, Target, text};
 
 /// A drain is bounded by the sidecar's own `drain.timeout`, which the command may not know.
 const ORDER_TIMEOUT: Duration = Duration::from_hours(24);
-
-#[derive(Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Order {
-    Pause,
-    Resume,
-    Drain,
-    Skip { topic: String, partition: i32, offset: i64, discard: bool },
-}
 
 /// An abstract socket needs no writable folder, and leaves nothing behind after a crash.
 fn socket(settings: &Admin, bound: Option<SocketAddr>) -> Listen {

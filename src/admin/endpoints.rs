@@ -10,7 +10,9 @@ use hyper::{Method, Request, StatusCode};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Command, Drain, Handle, Status, control};
+use super::control;
+use super::handle::{Command, Drain, Handle};
+use super::status::Status;
 use crate::config::{Admin, Span};
 use crate::lock;
 use crate::net::{Crowd, Listener, Response, json, text};

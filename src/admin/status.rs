@@ -17,6 +17,8 @@ pub struct Status {
     pub state: State,
     pub kafka_available: bool,
     pub apps: Vec<App>,
+    #[serde(default)]
+    pub outages: Vec<Outage>,
     pub partitions: Vec<Partition>,
 }
 
@@ -26,6 +28,14 @@ pub struct App {
     pub available: bool,
     pub limit: usize,
     pub in_flight: usize,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Outage {
+    /// `app URL` or `topic NAME`.
+    pub of: String,
+    pub latest: Arc<str>,
+    pub advice: String,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -56,11 +66,16 @@ impl From<&Snapshot> for Status {
             limit: app.limit,
             in_flight: app.in_flight,
         });
+        let outages = snapshot.outages.iter().map(|(of, outage)| Outage {
+            of: of.clone(),
+            latest: outage.latest.clone(),
+            advice: outage.advice.into(),
+        });
         let mut partitions: Vec<_> = snapshot.partitions.iter().collect();
-        partitions.sort_by_key(|partition| &partition.origin);
+        partitions.sort_by_key(|partition| &partition.topic_partition);
         let partitions = partitions.into_iter().map(|partition| Partition {
-            topic: partition.origin.topic.clone(),
-            partition: partition.origin.partition,
+            topic: partition.topic_partition.topic.clone(),
+            partition: partition.topic_partition.partition,
             committed: partition.committed,
             log_end: partition.log_end,
             lag: partition.lag,
@@ -78,6 +93,7 @@ impl From<&Snapshot> for Status {
             state: snapshot.state,
             kafka_available: snapshot.kafka_available,
             apps: apps.collect(),
+            outages: outages.collect(),
             partitions: partitions.collect(),
         }
     }

@@ -1,14 +1,17 @@
 //! The `cloudevents` format: from the Kafka binding to the HTTP binding, and Knative's attributes for a plain record.
 
+use std::io;
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::{BufMut, BytesMut};
 use hyper::header::HeaderName;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode_byte, utf8_percent_encode};
 
-use super::headers::{Headers, own_content_type};
-use super::request::record_header;
-use crate::engine::Delivery;
+use super::format::Format;
+use super::headers::{Headers, media_type, own_content_type};
+use super::raw::{Raw, record_header};
+use crate::engine::Parcel;
+use crate::net::Outbound;
 use crate::payload::Record;
 
 const REQUIRED: [&str; 4] = ["ce_specversion", "ce_id", "ce_source", "ce_type"];
@@ -16,15 +19,27 @@ const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 /// RFC 3339 ends with the year 9999.
 const LAST_TIMESTAMP: u64 = 253_402_300_799_999;
 
-pub(super) fn describe(group: &str, delivery: &Delivery, headers: &mut Headers) {
-    let record = &delivery.message.head;
-    if own_content_type(record).is_some_and(|kind| strip_prefix(kind, "application/cloudevents").is_some()) {
-        // Any `ce-` header would make an SDK read the event in binary mode.
-        record.headers().for_each(|header| record_header(header, headers));
-    } else if REQUIRED.iter().all(|name| record.header(name).is_some()) {
-        binary(record, headers);
-    } else {
-        plain(group, delivery, headers);
+pub(super) struct CloudEvents {
+    /// An event has the headers of the `raw` format too.
+    pub raw: Raw,
+    pub group: String,
+}
+
+impl Format for CloudEvents {
+    fn request(&self, parcels: &[Parcel], headers: &mut Headers) -> io::Result<Outbound> {
+        let parcel = &parcels[0];
+        let record = &parcel.message.head;
+        let own_type = own_content_type(record);
+        self.raw.describe(parcel, own_type.or_else(|| media_type(record.header("ce_datacontenttype"))), headers);
+        if own_type.is_some_and(|kind| strip_prefix(kind, "application/cloudevents").is_some()) {
+            // Any `ce-` header would make an SDK read the event in binary mode.
+            record.headers().for_each(|header| record_header(header, headers));
+        } else if REQUIRED.iter().all(|name| record.header(name).is_some()) {
+            binary(record, headers);
+        } else {
+            plain(&self.group, parcel, headers);
+        }
+        Ok(Outbound::from(&parcel.message.body))
     }
 }
 
@@ -77,16 +92,17 @@ fn binary(record: &Record, headers: &mut Headers) {
     }
 }
 
-fn plain(group: &str, delivery: &Delivery, headers: &mut Headers) {
-    let record = &delivery.message.head;
-    let (partition, offset) = (delivery.origin.partition, record.offset);
+fn plain(group: &str, parcel: &Parcel, headers: &mut Headers) {
+    let record = &parcel.message.head;
+    let (partition, offset) = (parcel.topic_partition.partition, record.offset);
     let mut set = |name: HeaderName, value: &str| headers.write(name, |buffer| escape(value, buffer));
     macro_rules! set {
         ($name:literal, $value:expr) => {
             set(const { HeaderName::from_static($name) }, $value)
         };
     }
-    let (group, topic) = (utf8_percent_encode(group, IN_PATH), utf8_percent_encode(&delivery.origin.topic, IN_PATH));
+    let (group, topic) =
+        (utf8_percent_encode(group, IN_PATH), utf8_percent_encode(&parcel.topic_partition.topic, IN_PATH));
     set!("ce-specversion", "1.0");
     set!("ce-id", &format!("partition:{partition}/offset:{offset}"));
     set!("ce-type", "dev.knative.kafka.event");

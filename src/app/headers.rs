@@ -11,6 +11,7 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 
 pub const KEY: HeaderName = HeaderName::from_static("kafka-key");
 pub const TOMBSTONE: HeaderName = HeaderName::from_static("kafka-tombstone");
+pub(super) const TRUE: HeaderValue = HeaderValue::from_static("true");
 pub(super) const RECORD_HEADER: &str = "kafka-header-";
 /// Record headers that are HTTP headers too, under their own names.
 const SHARED: [&str; 3] = ["content-type", "traceparent", "tracestate"];

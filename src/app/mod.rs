@@ -1,15 +1,15 @@
-//! The app's side: request formats and answer classes, which are pure, and the workers that hold the connections.
+//! The app's side: routes, one module for each format, and the workers that hold the connections.
 
 mod answer;
-mod batch;
+mod client;
 mod cloudevents;
-mod failed_list;
+mod format;
 pub mod headers;
-mod json_check;
-mod request;
+mod json;
+mod raw;
 mod routes;
 mod worker;
 
-pub use request::Replaying;
-pub use routes::App;
+pub use client::App;
+pub use routes::Routes;
 pub use worker::{Answered, Workers};

@@ -10,16 +10,11 @@ use hyper::StatusCode;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, Sleep};
 
-use super::request::RequestError;
-use super::routes::App;
-use super::{answer, batch, failed_list};
-use crate::config::Format;
-use crate::engine::{Answer, Class, Failure, Request};
+use super::answer;
+use super::client::{App, RequestError};
+use crate::engine::{Answer, Class, Failure, Request, Try};
 use crate::net::{Connection, ExchangeError, Outbound};
 use crate::payload::dead_letter::MAX_DETAIL;
-
-/// Room for each record of a batch in its answer's `failed` list, and for the rest of the answer.
-const ANSWER_ROOM: (usize, usize) = (8 << 10, 1 << 20);
 
 pub struct Answered {
     pub request: Request,
@@ -102,11 +97,16 @@ impl Worker {
     }
 
     async fn deliver(&mut self, request: &Request, mut deadline: Pin<&mut Sleep>) -> Answer {
+        // A kept connection that ends with no answer is tried again, which would let a suspect kill the app twice.
+        if request.kind == Try::Suspect {
+            self.connection = None;
+        }
+        let mut has_broken = false;
         loop {
             let outbound = match self.encode(request).await {
                 Ok(outbound) => outbound,
                 Err(RequestError::Unsendable) => {
-                    return failed(Class::Rejected, "its headers do not fit in an HTTP request");
+                    return failed(Class::SurelyRejected, "its headers do not fit in an HTTP request");
                 }
                 Err(RequestError::Io(error)) => return failed(Class::NotSent, error),
             };
@@ -118,49 +118,51 @@ impl Worker {
                 Some(connection) => connection,
                 None => match until(deadline.as_mut(), Box::pin(app.targets[request.endpoint].connect())).await {
                     Some(Ok(connection)) => connection,
+                    _ if has_broken => return failed(Class::Broken, "the app went away before any answer"),
                     Some(Err(error)) => return failed(Class::Unreachable, format_args!("no connection: {error}")),
                     None => return failed(Class::Unreachable, "no connection within app.timeout"),
                 },
             };
-            let keep = |status: StatusCode| match (status.is_success(), app.format) {
-                (true, Format::Json) => ANSWER_ROOM.0 * request.deliveries.len() + ANSWER_ROOM.1,
-                (true, _) => 0,
-                (false, _) => MAX_DETAIL,
+            let keep = |status: StatusCode| match status.is_success() {
+                true => app.format.answer_size(&request.parcels),
+                false => MAX_DETAIL,
             };
-            let reply = match connection.exchange(outbound, keep, deadline.as_mut()).await {
-                Ok(reply) => reply,
+            match connection.exchange(outbound, keep, deadline.as_mut()).await {
+                Ok(reply) => {
+                    self.connection = Some(connection);
+                    let success = || app.format.read_success(&request.parcels, &reply);
+                    return answer::refusal(&reply).map_or_else(success, Answer::Failed);
+                }
                 // The app may have closed it just as we used it.
-                Err(ExchangeError::NoAnswer(_)) if !is_new => continue,
-                Err(ExchangeError::TimedOut) => {
-                    return failed(Class::TimedOut, "timeout: no whole answer within app.timeout");
-                }
-                Err(error) => {
-                    let class = if matches!(error, ExchangeError::OwnBody(_)) { Class::NotSent } else { Class::Failed };
-                    return failed(class, format_args!("{:#}", anyhow::Error::from(error)));
-                }
-            };
-            self.connection = Some(connection);
-            return match (reply.status.is_success(), app.format) {
-                (true, Format::Json) => failed_list::outcome(&reply, || app.ids(&request.deliveries)),
-                (true, _) => Answer::Done,
-                (false, _) => Answer::Failed(answer::failure(reply.status, &reply.headers, &reply.body)),
-            };
+                Err(ExchangeError::NoAnswer(_)) if !is_new => has_broken = true,
+                Err(error) => return failed_exchange(error),
+            }
         }
     }
 
     async fn encode(&mut self, request: &Request) -> Result<hyper::Request<Outbound>, RequestError> {
-        let (endpoint, deliveries) = (request.endpoint, &request.deliveries);
-        if self.app.format != Format::Json || !batch::blocks(deliveries) {
-            return self.app.request(endpoint, deliveries, &mut self.buffer);
+        let (endpoint, parcels) = (request.endpoint, &request.parcels);
+        if !self.app.format.blocks(parcels) {
+            return self.app.request(endpoint, parcels, &mut self.buffer);
         }
-        let (app, deliveries) = (self.app.clone(), deliveries.clone());
-        let encoding = tokio::task::spawn_blocking(move || app.request(endpoint, &deliveries, &mut BytesMut::new()));
+        let (app, parcels) = (self.app.clone(), parcels.clone());
+        let encoding = tokio::task::spawn_blocking(move || app.request(endpoint, &parcels, &mut BytesMut::new()));
         encoding.await.map_err(|error| RequestError::Io(error.into()))?
     }
 }
 
 fn failed(class: Class, summary: impl std::fmt::Display) -> Answer {
     Answer::Failed(Failure::new(class, summary.to_string()))
+}
+
+fn failed_exchange(error: ExchangeError) -> Answer {
+    let class = match error {
+        ExchangeError::TimedOut => return failed(Class::TimedOut, "timeout: no whole answer within app.timeout"),
+        ExchangeError::NoAnswer(_) => Class::Broken,
+        ExchangeError::BrokenAnswer(_) => Class::Failed,
+        ExchangeError::OwnBody(_) => Class::NotSent,
+    };
+    failed(class, format_args!("{:#}", anyhow::Error::from(error)))
 }
 
 /// `None` if the deadline comes first.

@@ -4,12 +4,12 @@ use std::io::Write;
 
 use anyhow::ensure;
 
-use super::say;
+use super::output::say;
 use super::table::tame;
-use crate::app::{App, Replaying};
+use crate::app::App;
 use crate::config::{self, Settings};
 use crate::kafka::{self, Connector, Consumer};
-use crate::sidecar::{Finding, Verdict, examine_cluster, examine_spill};
+use crate::sidecar::{Finding, Verdict, examine_cluster, examine_sockets, examine_spill};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -29,7 +29,7 @@ pub(super) async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::R
         }
         failure => vec![Finding::of("brokers", failure)],
     };
-    let app = App::new(settings, Replaying::No)?;
+    let app = App::new(settings, None)?;
     for endpoint in 0..app.targets.len() {
         findings.push(Finding::of(format!("app {}", app.name(endpoint)), app.check_port(endpoint).await));
     }
@@ -37,6 +37,7 @@ pub(super) async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::R
         findings.push(Finding::of("app.ready_url", app.check_ready().await));
     }
     findings.push(examine_spill(settings));
+    findings.extend(examine_sockets(settings));
     findings.iter().for_each(show);
     let failed = findings.iter().filter(|finding| matches!(finding.verdict, Verdict::Failed(_))).count();
     ensure!(failed == 0, "{failed} of the checks failed");

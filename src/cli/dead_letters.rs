@@ -2,13 +2,14 @@
 
 use clap::builder::PossibleValuesParser;
 
+use super::output::say;
 use super::replay::{deliver, parse_time, times};
-use super::say;
 use super::table::tame;
 use crate::config::{Problems, Settings};
 use crate::payload::Reason;
 use crate::payload::dead_letter::Label;
-use crate::sidecar::{Filter, Selection, list_dead_letters};
+use crate::replay::{Filter, Replay};
+use crate::sidecar::list_dead_letters;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -56,7 +57,7 @@ pub(super) async fn run(settings: &Settings, command: Command) -> anyhow::Result
         Command::Replay(filter) => {
             deliver(
                 settings,
-                Selection::DeadLetters { topic, group: settings.kafka.group.clone(), filter: filter.filter()? },
+                Replay::DeadLetters { topic, group: settings.kafka.group.clone(), filter: filter.filter()? },
             )
             .await
         }
@@ -64,16 +65,16 @@ pub(super) async fn run(settings: &Settings, command: Command) -> anyhow::Result
 }
 
 fn as_json(label: &Label, dead_lettered_at: i64) -> String {
-    let Label { origin, offset, timestamp, reason, detail, attempts, .. } = label;
+    let Label { topic_partition, offset, timestamp, reason, detail, attempts, .. } = label;
     let line = serde_json::json!({
-        "topic": origin.topic, "partition": origin.partition, "offset": offset, "timestamp": timestamp,
+        "topic": topic_partition.topic, "partition": topic_partition.partition, "offset": offset, "timestamp": timestamp,
         "reason": reason, "detail": detail, "attempts": attempts, "dead_lettered_at": dead_lettered_at,
     });
     line.to_string()
 }
 
 fn as_text(label: &Label, dead_lettered_at: i64) -> String {
-    let Label { origin, offset, reason, detail, attempts, .. } = label;
+    let Label { topic_partition, offset, reason, detail, attempts, .. } = label;
     let at = jiff::Timestamp::from_millisecond(dead_lettered_at).unwrap_or_default();
-    tame(&format!("{at:.3}  {origin}/{offset}  {reason}  attempts={attempts}  {detail}"))
+    tame(&format!("{at:.3}  {topic_partition}/{offset}  {reason}  attempts={attempts}  {detail}"))
 }

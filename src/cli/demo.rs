@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use hyper::{Request, StatusCode};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
-use super::say;
+use super::output::say;
 use crate::admin::{Command, Handle};
 use crate::config::{Listen, Settings, Span, TopicPattern, Url};
 use crate::kafka::EmbeddedBroker;
@@ -107,8 +107,8 @@ pub(super) async fn run(own: Settings, arguments: Arguments) -> anyhow::Result<(
         ended = member.run(std::future::pending()) => return ended,
         last = watch(&handle, records) => last?,
     };
-    say(format_args!("delivered {} messages; {records} records committed, lag 0", last.counts.delivered))?;
-    ensure!(last.counts.delivered == MESSAGES as u64, "{MESSAGES} messages were sent");
+    say(format_args!("delivered {} messages; {records} records committed, lag 0", last.counts.messages.delivered))?;
+    ensure!(last.counts.messages.delivered == MESSAGES as u64, "{MESSAGES} messages were sent");
     seen.map_or(Ok(()), |seen| verify(&messages, &lock(&seen)))
 }
 
@@ -139,7 +139,7 @@ async fn watch(handle: &Handle, records: u64) -> anyhow::Result<Snapshot> {
     let mut moved = Instant::now();
     loop {
         let snapshot = handle.ask(Command::Snapshot).await.context("the sidecar has stopped")?;
-        let delivered = snapshot.counts.delivered;
+        let delivered = snapshot.counts.messages.delivered;
         if delivered > bar.position() {
             if bar.is_hidden() && delivered / 250 > bar.position() / 250 {
                 say(format_args!("{delivered}/{MESSAGES} delivered"))?;

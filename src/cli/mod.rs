@@ -3,13 +3,14 @@
 mod check;
 mod dead_letters;
 mod demo;
+mod output;
 mod produce;
 mod replay;
 mod run;
 mod status;
 mod table;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::{Parser, Subcommand};
@@ -18,6 +19,7 @@ use crate::admin::{Order, send_order};
 use crate::config::{self, LogLevel, Needs, Problems, Settings};
 use crate::kafka::{self, Uses};
 use crate::telemetry::{self, Stderr};
+use output::{OutputClosed, say};
 
 /// A Kafka consumer sidecar: whole messages to your app over HTTP, in order, with nothing lost.
 #[derive(Parser)]
@@ -169,16 +171,6 @@ fn execute(Arguments { config, command }: Arguments) -> anyhow::Result<()> {
     // A thread may be waiting for a broker that is gone.
     runtime.shutdown_background();
     result
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("standard output is closed")]
-struct OutputClosed;
-
-/// Prints a line; `println!` would panic on a closed pipe.
-fn say(line: impl std::fmt::Display) -> anyhow::Result<()> {
-    writeln!(io::stdout(), "{line}")
-        .map_err(|error| if error.kind() == io::ErrorKind::BrokenPipe { OutputClosed.into() } else { error.into() })
 }
 
 #[cfg(test)]

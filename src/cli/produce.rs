@@ -13,7 +13,7 @@ use bytes::Bytes;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
-use super::say;
+use super::output::say;
 use crate::config::Settings;
 use crate::kafka::Sending;
 use crate::payload::{BLOCK, Body, PublishEncoding, Record};

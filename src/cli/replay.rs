@@ -5,9 +5,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::ensure;
 
-use super::say;
+use super::output::say;
 use crate::config::Settings;
-use crate::sidecar::{self, Selection, stop_signal};
+use crate::replay::Replay;
+use crate::sidecar::{self, stop_signal};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -23,11 +24,11 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(settings: &Settings, Arguments { topic, since, until }: Arguments) -> anyhow::Result<()> {
-    deliver(settings, Selection::Stretch { topic, times: times(Some(since), until)? }).await
+    deliver(settings, Replay::stretch(topic, times(Some(since), until)?)).await
 }
 
-pub(super) async fn deliver(settings: &Settings, selection: Selection) -> anyhow::Result<()> {
-    let summary = sidecar::replay(settings, selection, stop_signal()?).await?;
+pub(super) async fn deliver(settings: &Settings, replay: Replay) -> anyhow::Result<()> {
+    let summary = sidecar::replay(settings, replay, stop_signal()?).await?;
     say(format_args!("{} delivered, {} failed", summary.delivered, summary.failed))?;
     if let Some(why) = summary.cut_short {
         anyhow::bail!("the replay did not reach its end: {why}");

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::say;
-use super::table::{or_dash, table};
+use super::output::say;
+use super::table::{or_dash, table, tame};
 use crate::admin::{Status, fetch_status};
 use crate::config::{Settings, spelling};
 use crate::kafka::{At, Client, Connector, Consumer};
+use crate::telemetry::State;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -51,16 +52,25 @@ pub(super) async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::R
 }
 
 fn show(status: &Status) -> String {
-    let kafka = if status.kafka_available { "answers" } else { "does not answer" };
+    // A sidecar that is starting has not asked yet, which is no reason for alarm.
+    let is_starting = status.state == State::WaitingForApp;
+    let kafka = match (status.kafka_available, is_starting) {
+        (true, _) => "answers",
+        (false, true) => "has not answered yet",
+        (false, false) => "does not answer",
+    };
     let apps = status.apps.iter().map(|app| {
-        format!(
-            "app {}: {}, {} in flight of {}\n",
-            app.url,
-            if app.available { "up" } else { "down" },
-            app.in_flight,
-            app.limit
-        )
+        let state = match (app.available, is_starting) {
+            (true, _) => "up",
+            (false, true) => "not reached yet",
+            (false, false) => "down",
+        };
+        format!("app {}: {state}, {} in flight of {}\n", app.url, app.in_flight, app.limit)
     });
+    let outages = status
+        .outages
+        .iter()
+        .map(|outage| format!("outage of {}: {}\n  {}\n", outage.of, tame(&outage.latest), outage.advice));
     let titles =
         ["TOPIC", "PARTITION", "COMMITTED", "LAG", "PENDING", "HELD BY", "AGE", "STATE", "ATTEMPTS", "LAST ERROR"];
     let rows = status.partitions.iter().map(|partition| {
@@ -82,7 +92,7 @@ fn show(status: &Status) -> String {
         "group {}: {}; Kafka {kafka}\n{}\n{}",
         status.group,
         spelling(status.state),
-        apps.collect::<String>(),
+        apps.chain(outages).collect::<String>(),
         table(titles, rows)
     )
 }
@@ -109,27 +119,32 @@ fn group_status(settings: &Settings, client: &Client) -> anyhow::Result<GroupSta
     for (topic, error) in &subscription.unreadable {
         tracing::warn!("topic {topic}: {error}");
     }
-    let origins = subscription.origins();
+    let topic_partitions = subscription.topic_partitions();
     let (state, members) = match client.group(&settings.kafka.group) {
         Ok(group) => (group.state, group.members),
         Err(error) if error.is_unsupported() => ("Unknown".into(), Vec::new()),
         Err(error) => return Err(error.into()),
     };
-    let owners: HashMap<_, _> =
-        members.iter().flat_map(|(owner, origins)| origins.iter().map(move |origin| (origin, owner))).collect();
+    let owners: HashMap<_, _> = members
+        .iter()
+        .flat_map(|(owner, topic_partitions)| {
+            topic_partitions.iter().map(move |topic_partition| (topic_partition, owner))
+        })
+        .collect();
     let reached = client.reach(&subscription.readable, |_| true).reached;
     let (starts, ends) = (client.known_offsets(&reached, At::Start), client.known_offsets(&reached, At::End));
-    let partitions = client.committed(&origins)?.into_iter().map(|position| {
-        let (origin, committed) = (&position.origin, Some(position.offset).filter(|&offset| offset >= 0));
-        let log_end = ends.get(origin).map(|end| end.offset);
+    let partitions = client.committed(&topic_partitions)?.into_iter().map(|position| {
+        let (topic_partition, committed) =
+            (&position.topic_partition, Some(position.offset).filter(|&offset| offset >= 0));
+        let log_end = ends.get(topic_partition).map(|end| end.offset);
         GroupPartition {
-            topic: origin.topic.clone(),
-            partition: origin.partition,
-            owner: owners.get(origin).map(|&owner| owner.clone()),
+            topic: topic_partition.topic.clone(),
+            partition: topic_partition.partition,
+            owner: owners.get(topic_partition).map(|&owner| owner.clone()),
             committed,
             log_end,
             lag: log_end
-                .zip(committed.or(starts.get(origin).map(|start| start.offset)))
+                .zip(committed.or(starts.get(topic_partition).map(|start| start.offset)))
                 .map(|(end, from)| (end - from).max(0)),
         }
     });

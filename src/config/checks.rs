@@ -2,7 +2,9 @@
 
 use hyper::header::{HeaderName, HeaderValue};
 
-use super::{App, ChunkSetting, Listen, Mechanism, Problems, Sasl, Settings, Span, TopicPattern};
+use super::problems::Problems;
+use super::settings::{App, ChunkSetting, Mechanism, Sasl, Settings};
+use super::values::{Listen, Span, TopicPattern};
 
 /// Which of the four required settings a command uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

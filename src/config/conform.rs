@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Problems;
+use super::problems::Problems;
 use super::sources::parse_yaml;
 use super::values::{complaint, whole_number};
 

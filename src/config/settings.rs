@@ -77,198 +77,241 @@ sections! {
     }
 
     Kafka {
-        /// Brokers to start from, as host:port. Required.
+        /// Brokers to start from, as host:port. Required. Name several, or the start waits while that one is down.
         #[schemars(schema_with = "list::<String>")]
         brokers: Vec<String>,
-        /// The consumer group. Required.
+        /// The consumer group. Required. A new name has no commits, and begins at start_from.
         group: String,
-        /// Topics to consume; one that starts with ^ is a pattern. Required.
+        /// Topics to consume; one that starts with ^ is a pattern. Required. A pattern also takes every later topic
+        /// that begins so, unless it ends in $.
         #[schemars(schema_with = "list::<TopicPattern>")]
         topics: Vec<TopicPattern>,
-        /// Where a new group begins. That position is committed at once.
+        /// Where a new group begins; that position is committed at once. Default: earliest. With latest, the backlog is
+        /// never delivered.
         start_from: StartFrom = StartFrom::Earliest,
-        /// The group protocol; consumer is KIP-848 and needs Kafka 4.
+        /// The group protocol. Default: classic. consumer is KIP-848, and cannot join before Kafka 4.
         protocol: Protocol = Protocol::Classic,
-        /// Change it only to take over a group whose members know no other.
+        /// How the classic protocol shares out partitions. Default: cooperative-sticky. The others stop every partition
+        /// at each rebalance; use them only to take over a group whose members know no other.
         assignor: Assignor = Assignor::CooperativeSticky,
         tls: Tls,
         sasl: Sasl,
-        /// librdkafka settings by their dotted names. Those that would break a promise are refused.
+        /// librdkafka settings by their dotted names. Default: none. Those that would break a promise are refused;
+        /// larger fetch sizes take more memory.
         #[serde(serialize_with = "mask_properties")]
         #[schemars(schema_with = "scalars")]
         properties: BTreeMap<String, String>,
     }
 
     Tls {
-        /// Any of the files turns it on too.
+        /// Reach the brokers by TLS; any of the files turns it on too. Default: off, so records and passwords cross the
+        /// network as they are.
         enabled: bool,
-        /// PEM certificates to trust, in place of the system's.
+        /// PEM certificates to trust. Default: the system's, which this file replaces.
         ca_file: Option<PathBuf>,
-        /// The client's PEM certificate, for mutual TLS.
+        /// The client's PEM certificate, for mutual TLS. Default: none. Replacing it makes the sidecar drain and join
+        /// again.
         cert_file: Option<PathBuf>,
-        /// The client's PEM key.
+        /// The client's PEM key. Default: none. It must be replaced together with cert_file.
         key_file: Option<PathBuf>,
     }
 
     Sasl {
+        /// How to log in to the brokers. Default: no login. PLAIN without TLS shows the password to the network.
         mechanism: Option<Mechanism>,
-        /// The user, or the OIDC client's id.
+        /// The user, or the OIDC client's id. Default: none.
         username: Option<String>,
-        /// The password, or the OIDC client's secret.
+        /// The password, or the OIDC client's secret. Default: none. Changing it takes a restart; password_file does
+        /// not.
         password: Option<Secret>,
-        /// A file that holds the password; a new one takes effect without a restart.
+        /// A file that holds the password; a new one takes effect without a restart. Default: none.
         password_file: Option<PathBuf>,
-        /// For OAUTHBEARER: a file that holds a token, read at each refresh.
+        /// For OAUTHBEARER: a file that holds a token, read at each refresh. Default: none. Something else must renew
+        /// it before it expires.
         token_file: Option<PathBuf>,
-        /// For OAUTHBEARER: the OIDC token endpoint, asked with the client credentials grant.
+        /// For OAUTHBEARER: the OIDC token endpoint, asked with the client credentials grant. Default: none. It is sent
+        /// the secret, so use https.
         token_url: Option<Url>,
-        /// The scope to ask the token endpoint for.
+        /// The scope to ask the token endpoint for. Default: none, which leaves it to the provider.
         scope: Option<String>,
     }
 
     App {
-        /// Where messages are POSTed. Required.
+        /// Where messages are POSTed. Required. A redirect counts as a failure, so give the exact path.
         url: Option<Url>,
-        /// Reach the host of app.url through this Unix socket.
+        /// Reach the host of app.url through this Unix socket. Default: TCP. Routes to other hosts do not use it.
         socket: Option<PathBuf>,
-        /// PEM certificates to trust for https, beside the system's.
+        /// PEM certificates to trust for https, beside the system's. Default: none. An app that is not trusted is sent
+        /// nothing.
         ca_file: Option<PathBuf>,
-        /// Join the group only once this answers 2xx; without it, once the app's port accepts.
+        /// Join the group only once this answers 2xx. Default: once the app's port accepts, which may be before the app
+        /// can work.
         ready_url: Option<Url>,
-        /// The limit on one whole exchange.
+        /// The limit on one whole exchange. Default: 30s. If it is too short, work that is still running is sent again.
         timeout: Span = seconds(30),
-        /// The limit on open requests' bodies, for each URL. One larger message may go beside them.
+        /// The limit on open requests' bodies, for each URL; one larger message may go beside them. Default: 64MiB. The
+        /// app may have to hold all of it.
         max_in_flight_size: Size = Size(64 << 20),
+        /// What a request looks like: one message, a JSON batch, or a CloudEvent. Default: raw. The app must expect the
+        /// same.
         format: Format = Format::Raw,
-        /// The content type of a record that names none.
+        /// The content type of a record that names none. Default: application/json, which a server may refuse for other
+        /// bytes.
         content_type: String = "application/json".into(),
-        /// Fixed request headers.
+        /// Fixed request headers. Default: none. They go to the URL of every route, secrets included.
         headers: BTreeMap<String, Secret>,
         batch: Batch,
-        /// The first route that matches decides; with none, a record goes to app.url.
+        /// The first route that matches decides. Default: none, so every record goes to app.url.
         routes: Vec<Route>,
     }
 
     /// For the json format.
     Batch {
+        /// The most messages in a batch. Default: 100. A batch that fails as a whole repeats them all.
         #[schemars(range(min = 1, max = 10_000))]
         max_records: usize = 100,
-        /// A larger message goes alone.
+        /// The most bytes of a request; a larger message goes alone. Default: 1MiB. Past the server's body limit, each
+        /// batch is split at the cost of more requests.
         max_size: Size = Size(1 << 20),
-        /// How long a batch may wait to fill.
+        /// How long a batch may wait to fill. Default: 0ms. It adds that much latency on a quiet topic.
         linger: Span = seconds(0),
     }
 
     /// A message must meet all of a route's conditions. One that is present but empty is refused.
     Route {
-        /// A topic, or a pattern that starts with ^.
+        /// A topic, or a pattern that starts with ^. Default: any topic.
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(extend("x-condition" = true))]
         topic: Option<TopicPattern>,
-        /// Record headers that must all have these values.
+        /// Record headers that must all have these values. Default: any headers.
         #[serde(skip_serializing_if = "BTreeMap::is_empty")]
         #[schemars(schema_with = "scalars", extend("x-condition" = true))]
         headers: BTreeMap<String, String>,
-        /// Whether the record's value must be null, or must not be.
+        /// Whether the record's value must be null, or must not be. Default: either.
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(extend("x-condition" = true))]
         tombstone: Option<bool>,
+        /// Where these messages go. Default: app.url. While it is down, they hold up later records of their keys on
+        /// other routes.
         url: Option<Url>,
-        /// In place of app.content_type.
+        /// For those that name no content type. Default: app.content_type.
         content_type: Option<String>,
-        /// Settle without a request.
+        /// Settle these messages without a request. Default: false. Only a replay brings them back.
         drop: bool,
     }
 
     Workers {
-        /// The most requests in flight. The working limit starts at 8 and adapts.
+        /// The most requests in flight; the working limit starts at 8 and adapts. Default: 64. Each takes a connection
+        /// to the app.
         #[schemars(range(min = 1, max = 65_536))]
         concurrency: usize = 64,
-        /// Threads that make requests and decode. One is the cheapest, and enough for most.
+        /// Threads that make requests and decode. Default: 1, which is enough for most. More cost more CPU a record.
         #[schemars(range(min = 1, max = 256))]
         threads: usize = 1,
-        /// What keeps its order.
+        /// What keeps its order. Default: key. With partition, one slow message holds up its whole partition; with
+        /// none, a key's messages may overtake each other.
         ordering: Ordering,
-        /// The most records a second.
+        /// The most messages a second, retries included. Default: no limit. Below the topic's own rate, the lag grows
+        /// without end.
         #[schemars(range(min = 0.001))]
         rate_limit: Option<f64>,
-        /// Start paused, so that a pause outlives the pod.
+        /// Start paused, so that a pause outlives the pod. Default: false. Retention goes on removing records
+        /// meanwhile.
         paused: bool,
     }
 
     Retry {
-        /// Failed tries before a message is given up.
+        /// Failed tries before a message is given up. Default: 10. With few, a passing fault makes a dead letter; with
+        /// many, a bad message holds its key for longer.
         #[schemars(range(min = 1, max = 1_000_000_000))]
         attempts: u32 = 10,
-        /// The first wait; it doubles each time.
+        /// The first wait after a failure; it doubles each time. Default: 500ms. A long one also delays noticing that
+        /// an outage is over.
         backoff: Span = Span(Duration::from_millis(500)),
-        /// The longest wait; if unset, 30s or retry.backoff, whichever is longer.
+        /// The longest wait. Default: 30s or retry.backoff, whichever is longer. A key may wait this long after the app
+        /// is mended.
         max_backoff: Option<Span>,
-        /// First tries that must fail in a row for the app to count as down.
+        /// First failures with no success between them that begin an outage. Default: 10. A bad deploy can make one
+        /// dead letter fewer than this; a longer run of bad records in one lane waits for an operator.
         #[schemars(range(min = 1, max = 1_000_000))]
         outage_after: usize = 10,
     }
 
     DeadLetter {
-        /// Without one, nothing is given up: a failing record holds its key.
+        /// Where messages that are given up go. Default: none, so nothing is given up, and a record that keeps failing
+        /// holds its key and the commit.
         topic: Option<String>,
     }
 
     Payload {
-        /// The codec of records whose content-encoding header names none.
+        /// The codec of records whose content-encoding header names none. Default: none. The wrong one makes the topic
+        /// wait in an outage.
         encoding: Encoding = Encoding::None,
-        /// The limit on one message, joined or decompressed.
+        /// The limit on one message, joined or decompressed; a larger one is given up. Default: 1GiB. The spill must
+        /// have room for it.
         max_size: Size = Size(1 << 30),
         chunks: Chunks,
     }
 
     Chunks {
-        /// A producer's format by name, or a header mapping.
+        /// A producer's format by name, or a header mapping. Default: outrigger. Chunks of any other format reach the
+        /// app one by one.
         format: ChunkSetting = ChunkSetting::Preset(Preset::Outrigger),
-        /// The silence after which a partial message is incomplete.
+        /// The silence after which a partial message is incomplete. Default: 10m. It holds the commit that long; with
+        /// less, a slow producer's message is given up.
         timeout: Span = seconds(600),
     }
 
     Buffer {
-        /// Bytes of records held in memory.
+        /// Bytes of records held in memory. Default: 16MiB. More lets more records pass a stuck key; the process may
+        /// take 3.5 times as much.
         size: Size = Size(16 << 20),
-        /// Where larger messages wait; the temp folder if unset.
+        /// Where larger messages wait. Default: the temp folder. A tmpfs counts as memory.
         spill_dir: Option<PathBuf>,
+        /// The most bytes in spill_dir. Default: 4GiB. A pod is evicted if its volume has less room; a message that
+        /// does not fit waits.
         spill_size: Size = Size(4 << 30),
     }
 
     Commit {
-        /// A crash repeats what settled since the last commit.
+        /// How often progress is committed. Default: 1s. A crash repeats what settled since the last commit.
         interval: Span = seconds(1),
     }
 
     Drain {
-        /// How long a stop or a revoke waits for open requests and dead letters; app.timeout plus 5s if unset.
+        /// How long a stop or a revoke waits for open requests and dead letters. Default: app.timeout plus 5s. What is
+        /// still open then is repeated; the pod's grace period must be longer.
         timeout: Option<Span>,
     }
 
     Admin {
-        /// The read-only endpoints. [::] stands for every address of IPv6 and IPv4.
+        /// The read-only endpoints. Default: [::]:9464, which is every address of IPv6 and IPv4. They have no
+        /// authentication.
         listen: Listen = Listen::Tcp(SocketAddr::from((Ipv6Addr::UNSPECIFIED, 9464))),
-        /// The control commands' Unix socket; if unset, an abstract one named after admin.listen.
+        /// The control commands' Unix socket, for the sidecar's user and root. Default: an abstract one named after
+        /// admin.listen.
         socket: Option<PathBuf>,
     }
 
     /// For publish.listen and the produce command.
     Publish {
-        /// Where POST /topics/NAME is served: a loopback address or unix:/path, as it has no authentication.
+        /// Where POST /topics/NAME is served. Default: off. It has no authentication, so it must be a loopback address
+        /// or unix:/path.
         listen: Option<Listen>,
-        /// auto compresses only what does not fit one record, so that any consumer can read the rest.
+        /// The codec of what is sent. Default: auto, which compresses only what does not fit one record. Other
+        /// consumers must decode what is compressed.
         encoding: PublishEncoding = PublishEncoding::Auto,
+        /// The codec's effort. Default: 5. Higher levels cost much more CPU for few bytes.
         #[schemars(range(max = 19))]
         level: u32 = 5,
-        /// A named codec leaves smaller messages as they are.
+        /// A named codec leaves smaller messages as they are. Default: 4096. Compressing less than that saves little.
         min_size: Size = Size(4096),
     }
 
     Log {
+        /// The least that is logged. Default: info. debug names every dropped record, which costs CPU.
         level: LogLevel = LogLevel::Info,
-        /// If unset: text on a terminal, else json.
+        /// The form of log lines. Default: text on a terminal, else json.
         format: Option<LogFormat>,
     }
 }
@@ -311,4 +354,10 @@ fn list<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
 
 fn scalars(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}})
+}
+
+/// The JSON Schema of the settings file.
+pub fn schema() -> serde_json::Value {
+    let draft = schemars::generate::SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    draft.into_generator().into_root_schema_for::<Settings>().into()
 }

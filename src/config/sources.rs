@@ -128,7 +128,7 @@ impl Reader<'_> {
 }
 
 /// The settings as a file, secrets masked.
-pub fn to_yaml(settings: &super::Settings) -> anyhow::Result<String> {
+pub fn to_yaml(settings: &super::settings::Settings) -> anyhow::Result<String> {
     let tree = yaml_rust2::YamlLoader::load_from_str(&serde_json::to_string(settings)?)?;
     let mut text = String::new();
     tree.iter().try_for_each(|document| yaml_rust2::YamlEmitter::new(&mut text).dump(document))?;

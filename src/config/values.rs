@@ -217,9 +217,9 @@ impl FromStr for TopicPattern {
         match text.trim() {
             // It is what a template makes of `^{{ prefix }}` when the prefix is unset.
             "^" => Err("is an empty pattern; write ^.* to match every topic"),
-            text if text.starts_with('^') => {
-                regex_lite::Regex::new(text).map(Self::Regex).map_err(|_| "is no valid pattern")
-            }
+            text if text.starts_with('^') => regex_lite::Regex::new(text).map(Self::Regex).map_err(
+                |_| "is no valid pattern (the syntax is that of RE2, which has no lookahead and no backreferences)",
+            ),
             text if Self::is_name(text) => Ok(Self::Name(text.into())),
             _ => Err("expected a topic's name (letters, digits, '.', '_' and '-'), or a pattern that starts with ^"),
         }

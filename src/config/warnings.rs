@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 
-use super::{Settings, TopicPattern};
+use super::settings::{Settings, schema};
+use super::values::TopicPattern;
 
 /// One for each variable that would name a setting if its underscores were right.
 pub fn misspelt_variables() -> Vec<String> {
     let mut settings = Vec::new();
-    collect_variables(&super::schema(), "OUTRIGGER", &mut settings);
+    collect_variables(&schema(), "OUTRIGGER", &mut settings);
     let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     let warning = |name: String| {
         let meant = right_name(&name, &settings)?;
@@ -70,7 +71,7 @@ mod tests {
     #[test]
     fn a_variable_with_wrong_underscores_is_given_its_right_name() {
         let mut settings = Vec::new();
-        collect_variables(&crate::config::schema(), "OUTRIGGER", &mut settings);
+        collect_variables(&schema(), "OUTRIGGER", &mut settings);
         for (given, meant) in [
             ("OUTRIGGER_APP_TIMEOUT", Some("OUTRIGGER__APP__TIMEOUT")),
             ("OUTRIGGER_DEAD_LETTER__TOPIC", Some("OUTRIGGER__DEAD_LETTER__TOPIC")),

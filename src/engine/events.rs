@@ -1,11 +1,10 @@
 //! What goes into the engine and what comes out.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{MessageId, PartitionId, Time};
-use crate::payload::{Chunk, Content, Defect, Origin, Part, Parts, Reason, Record, Whole};
+use super::ids::{KeyHash, PartitionId, Ticket, Time};
+use crate::payload::{Chunk, Content, Defect, Part, Parts, Reason, Record, TopicPartition, Whole};
 
 /// A place in a partition's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,86 +28,112 @@ pub struct Arrival {
     pub offset: i64,
     pub timestamp: Option<i64>,
     pub leader_epoch: Option<i32>,
-    /// Where the app is told that it lies, if elsewhere: a dead letter's original partition.
-    pub origin: Option<Arc<Origin>>,
-    pub key: Option<KeyHash>,
-    /// `None` for a configured drop.
-    pub route: Option<Route>,
-    pub wanted: Wanted,
+    pub envelope: Envelope,
     pub shape: Shape,
+}
+
+/// What decides a message's way, apart from its bytes.
+#[derive(Clone, Debug, Default)]
+pub struct Envelope {
+    /// Where the app is told that it lies, if that is elsewhere: a dead letter's original partition.
+    pub original_place: Option<Arc<TopicPartition>>,
+    pub key: Option<KeyHash>,
+    /// `None` if a route drops it.
+    pub route: Option<Route>,
+    /// What becomes of a message that a replay does not ask for.
+    pub passed_over: Option<Outcome>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Route {
     pub endpoint: usize,
-    /// The rule that chose it, handed back with the delivery: rules may share an endpoint.
+    /// The rule that chose it, handed back with the request: rules may share an endpoint.
     pub rule: usize,
-}
-
-/// Keys that collide share a lane, which only orders more than was asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct KeyHash(pub(super) u64);
-
-impl KeyHash {
-    pub fn of(key: &[u8]) -> Self {
-        Self(foldhash::quality::FixedState::default().hash_one(key))
-    }
-}
-
-/// Whether a replay asks for the message that this record completes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wanted {
-    Yes,
-    /// It settles unseen.
-    No,
-    /// It stays pending for another replay.
-    NotNow,
 }
 
 #[derive(Debug)]
 pub enum Shape {
+    /// The app can get it as it is.
     Plain(Record),
-    /// A whole message that has to be assembled first.
+    /// A whole message that has to be decoded first, or that has a defect.
     Single(Part, Option<Defect>),
     Chunk(Part, Chunk),
 }
 
+/// How the engine is done with a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Delivered,
+    DeadLettered,
+    Dropped,
+    Skipped,
+    Orphan,
+    RepeatedChunk,
+    /// The only one that does not settle it: a later replay will meet it again.
+    LeftPending,
+}
+
 #[derive(Debug)]
 pub enum Action {
+    /// Answer each with `handle_decoded`.
+    Decode(Vec<Decoding>),
     /// Answer with `handle_answer`.
     Send(Request),
-    /// Answer each with `handle_assembled`.
-    Assemble(Vec<Assembly>),
-    /// Answer with `handle_dead_letter`.
-    DeadLetter(Box<DeadLetter>),
+    /// Answer with `handle_produced`.
+    Produce(Box<DeadLetter>),
     /// Answer with `handle_commit`; one is open at a time.
     Commit(Vec<Commit>),
     Pause(PartitionId),
     Resume(PartitionId),
-    /// Read on from this offset, or from the log's start; no record fetched before may follow.
+    /// Read on from here, or from the log's start; no record fetched before may follow.
     Seek(PartitionId, Option<Bookmark>),
     Notify(Notice),
+}
+
+/// A message to join, decompress and check.
+#[derive(Debug)]
+pub struct Decoding {
+    pub ticket: Ticket,
+    /// The partition that its records are read from.
+    pub source: Arc<TopicPartition>,
+    pub content: Arc<Parts>,
+    /// It only hopes to join a batch: if it proves large it is left alone, and needs no answer.
+    pub ahead: bool,
 }
 
 #[derive(Debug)]
 pub struct Request {
     pub endpoint: usize,
-    pub deliveries: Vec<Delivery>,
+    pub parcels: Vec<Parcel>,
     pub sent_at: Time,
+    pub kind: Try,
     /// Its place among the requests to its endpoint.
-    pub(super) sequence: u64,
-    pub(super) size: u64,
-    pub(super) retry: bool,
+    pub sequence: u64,
+    /// The bytes of its bodies.
+    pub size: u64,
 }
 
+/// What a request's messages have been through. Each kind waits in a queue of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Try {
+    /// The app has not seen them.
+    First,
+    /// They were in a batch that failed as a whole, and have had no answer of their own.
+    Split,
+    Retry,
+    /// It was open when the app died. It goes alone, on a new connection, so that another death tells who did it.
+    Suspect,
+}
+
+/// A message as it goes into a request.
 #[derive(Clone, Debug)]
-pub struct Delivery {
-    pub origin: Arc<Origin>,
+pub struct Parcel {
+    pub ticket: Ticket,
+    pub topic_partition: Arc<TopicPartition>,
     pub message: Whole,
+    pub key: Option<KeyHash>,
     pub attempt: u32,
     pub rule: usize,
-    pub(super) id: MessageId,
-    pub(super) key: Option<KeyHash>,
 }
 
 #[derive(Clone, Debug)]
@@ -116,8 +141,18 @@ pub enum Answer {
     Done,
     /// Nothing in the request is done.
     Failed(Failure),
-    /// These deliveries are not done, by rising index; the others are, unless they follow one of them.
+    /// These parcels are not done, by rising index; the others are, unless they follow one of them.
     Partly(Vec<(usize, Failure)>),
+}
+
+impl Answer {
+    pub fn first_failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Done => None,
+            Self::Failed(failure) => Some(failure),
+            Self::Partly(failures) => failures.first().map(|(_, failure)| failure),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -135,45 +170,58 @@ impl Failure {
     }
 }
 
+/// The way in which a try went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
+    /// The app is sure that the message can never succeed, and says so with `outrigger-verdict`.
+    SurelyRejected,
+    /// The app, or a codec, says that the message can never succeed. A bad deploy says that of every message.
     Rejected,
-    /// With the wait that the app asked for.
-    Later(Option<Duration>),
+    /// It may succeed another time.
     Failed,
     TimedOut,
+    /// The connection ended with no answer, as it does when the app dies.
+    Broken,
+    /// The app is busy; with the wait that it asked for.
+    Later(Option<Duration>),
+    /// No connection could be made.
     Unreachable,
     /// A fault of ours, which says nothing about the app or the message.
     NotSent,
 }
 
-#[derive(Debug)]
-pub struct Assembly {
-    pub id: MessageId,
-    /// The partition that its records are read from.
-    pub source: Arc<Origin>,
-    pub content: Arc<Parts>,
-    /// It only hopes to join a batch: if it proves large it is left alone, and needs no answer.
-    pub ahead: bool,
+impl Class {
+    /// Whether the message may be to blame.
+    pub fn is_fault(self) -> bool {
+        matches!(self, Self::SurelyRejected | Self::Rejected | Self::Failed | Self::TimedOut | Self::Broken)
+    }
+
+    /// Whether the app has sent a status.
+    pub fn has_status(self) -> bool {
+        matches!(self, Self::SurelyRejected | Self::Rejected | Self::Failed | Self::Later(_))
+    }
+
+    pub fn reached_app(self) -> bool {
+        !matches!(self, Self::Unreachable | Self::NotSent)
+    }
 }
 
 #[derive(Debug)]
 pub struct DeadLetter {
-    pub id: MessageId,
+    pub ticket: Ticket,
     /// The partition that its records are read from.
-    pub source: Arc<Origin>,
+    pub source: Arc<TopicPartition>,
     pub content: Content,
-    pub reason: Reason,
-    pub detail: String,
+    pub defect: Defect,
     pub attempts: u32,
 }
 
 #[derive(Clone, Debug)]
 pub struct Commit {
-    pub origin: Arc<Origin>,
+    pub partition: PartitionId,
+    pub topic_partition: Arc<TopicPartition>,
     pub bookmark: Bookmark,
     pub metadata: String,
-    pub(super) partition: PartitionId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -189,36 +237,35 @@ pub enum CommitResult {
 #[derive(Debug)]
 pub enum Notice {
     Message {
-        fate: Fate,
-        origin: Arc<Origin>,
+        happened: Happened,
+        topic_partition: Arc<TopicPartition>,
         offset: i64,
-        /// Those of its chunks, if it has several.
+        /// Those of all its chunks, if it leaves without a trace elsewhere.
         chunk_offsets: Vec<i64>,
         attempts: u32,
         error: Arc<str>,
     },
-    OutageBegan {
-        endpoint: usize,
-        error: Arc<str>,
-    },
-    OutageEnded {
-        endpoint: usize,
-    },
+    /// An outage has begun, or its latest answer is of another kind than the one before.
+    Outage(OutageStatus),
+    OutageEnded(Dependency),
     /// The partition is read again from an earlier offset.
     Rewound {
-        origin: Arc<Origin>,
+        topic_partition: Arc<TopicPartition>,
         why: &'static str,
     },
+    /// The partition is not read further, because too many of its messages lack chunks.
+    TooManyPartials(Arc<TopicPartition>),
     /// The partition was handed over with requests open or progress not committed.
     DrainCutShort {
-        origin: Arc<Origin>,
+        topic_partition: Arc<TopicPartition>,
         open: usize,
         committed: bool,
     },
 }
 
+/// What a notice tells of one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Happened {
     Retried,
     /// It would be a dead letter if there were a topic for them.
     Held,
@@ -226,5 +273,23 @@ pub enum Fate {
     DeadLetterFailed,
     /// Settled with no dead letter.
     Discarded(Reason),
-    SetAside,
+    LeftPending,
+}
+
+/// Something that every message of a kind must get past, and that may be broken for all of them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dependency {
+    /// The app at this endpoint.
+    App(usize),
+    /// The decoding of this topic's messages.
+    Codec(Arc<str>),
+}
+
+#[derive(Clone, Debug)]
+pub struct OutageStatus {
+    pub of: Dependency,
+    /// The last failure.
+    pub latest: Arc<str>,
+    /// What the operator can do.
+    pub advice: &'static str,
 }

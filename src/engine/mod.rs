@@ -1,254 +1,283 @@
 //! Every decision, with no I/O, clock, lock or thread: `handle_*` takes an event and the time, `poll_*` gives what to do.
+//!
+//! The engine has two halves. The `log` knows where we are in each partition, and nothing of what a message is going
+//! through. The `delivery` gets messages to the app, and knows nothing of offsets. This file only wires them together.
 
-mod answers;
-mod budget;
-mod chunks;
-mod dispatch;
-mod endpoint;
+#![deny(clippy::disallowed_methods, clippy::disallowed_types, clippy::disallowed_macros)]
+
+mod delivery;
 mod events;
-mod handover;
-mod intake;
-mod lanes;
-pub mod ledger;
-mod limit;
-mod message;
-pub mod offsets;
-mod outage;
-mod rate;
-mod settle;
+mod handoff;
+mod ids;
+mod log;
+mod rules;
 mod status;
-mod turns;
+mod timers;
 
-use std::collections::{BTreeSet, VecDeque};
-use std::sync::Arc;
-use std::time::Duration;
+use std::ops::Range;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use slotmap::SlotMap;
+pub use events::{
+    Action, Answer, Arrival, Bookmark, Class, Commit, CommitResult, DeadLetter, Decoding, Dependency, Envelope,
+    Failure, Happened, Notice, OutageStatus, Outcome, Parcel, Request, Route, Shape, Try,
+};
+pub use ids::{KeyHash, PartitionId, Ticket, Time};
+pub use log::{ledger, offsets};
+pub use rules::{GiveUp, Ordering, Rules};
+pub use status::{Counts, EndpointStatus, Oldest, PartitionStatus};
 
-pub use events::*;
-pub use status::{Counts, EndpointStatus, Oldest, Outcome, PartitionStatus};
-
-use crate::payload::Origin;
-use budget::Budget;
-use chunks::{Chunks, PartialId};
-use endpoint::Endpoint;
-use handover::Commits;
-use lanes::Lanes;
-use message::{Message, State};
-use offsets::Offsets;
-use rate::Rate;
-use turns::{Turn, Turns};
-
-/// Time since the engine was made.
-pub type Time = Duration;
-
-slotmap::new_key_type! {
-    /// One assignment of a partition. An id is never used again, so it fences whatever outlives the assignment.
-    pub struct PartitionId;
-    /// Never used again either: a late answer finds no message to settle.
-    pub struct MessageId;
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Ordering {
-    #[default]
-    Key,
-    Partition,
-    None,
-}
-
-/// What becomes of a message that the app will not take.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum GiveUp {
-    /// It holds its lane and is tried again.
-    Never,
-    DeadLetter,
-    /// It stays pending and frees its lane; a later replay meets it again.
-    SetAside,
-}
-
-#[derive(Clone, Debug)]
-pub struct Rules {
-    pub ordering: Ordering,
-    pub endpoints: usize,
-    pub concurrency: usize,
-    pub timeout: Duration,
-    pub rate_limit: Option<f64>,
-    pub max_in_flight_size: u64,
-    pub batch_records: usize,
-    pub batch_size: u64,
-    pub linger: Duration,
-    pub attempts: u32,
-    pub backoff: Duration,
-    pub max_backoff: Duration,
-    pub outage_after: usize,
-    pub give_up: GiveUp,
-    pub buffer_size: u64,
-    pub max_size: u64,
-    pub chunk_timeout: Duration,
-    pub chunk_ids_repeat: bool,
-    pub commit_interval: Duration,
-    pub drain_timeout: Duration,
-}
-
-/// What keeps an offset pending.
-#[derive(Clone, Copy, Debug)]
-enum Holder {
-    Message(MessageId),
-    Partial(PartialId),
-    SetAside,
-}
-
-struct Partition {
-    origin: Arc<Origin>,
-    identity: ledger::Identity,
-    /// Changes whenever the partition's state is discarded.
-    epoch: u64,
-    offsets: Offsets<Holder>,
-    lanes: Lanes,
-    /// The offset and timestamp of the record read last.
-    last_read: Option<(i64, Option<i64>)>,
-    /// The newest of those of the records that this owner or an earlier one has read.
-    leader_epoch: Option<i32>,
-    /// Its commit has a leader epoch, and nothing has shown yet that the log is still the one that was read.
-    is_unverified: bool,
-    /// Bytes of the buffer that its messages take.
-    held: u64,
-    /// Its partial messages whose timeout has not passed.
-    partials: usize,
-    /// Its messages that a drain waits for.
-    open: usize,
-    /// Its untried messages that wait for nothing but a worker or an answer.
-    advancing: usize,
-    /// What it held when it was paused for being full.
-    paused_at: Option<u64>,
-    turn: Turn,
-    drain_deadline: Option<Time>,
-    committed: Option<i64>,
-    log_start: Option<i64>,
-    log_end: Option<i64>,
-    tally: status::TallyId,
-}
-
-impl Partition {
-    fn bookmark(&self, offset: i64) -> Bookmark {
-        Bookmark { offset, leader_epoch: self.leader_epoch }
-    }
-
-    fn seek_next(&self, id: PartitionId) -> Action {
-        Action::Seek(id, self.offsets.next_needed().map(|offset| self.bookmark(offset)))
-    }
-
-    /// The seek makes the client fetch at once.
-    fn resumption(&self, id: PartitionId) -> [Action; 2] {
-        [Action::Resume(id), self.seek_next(id)]
-    }
-}
+use crate::payload::{AssemblyError, TopicPartition, Whole};
+use delivery::Delivery;
+use handoff::{FromDelivery, FromLog};
+use log::Log;
+use timers::Timers;
 
 pub struct Engine {
-    rules: Rules,
-    partitions: SlotMap<PartitionId, Partition>,
-    messages: SlotMap<MessageId, Message>,
-    chunks: Chunks,
-    endpoints: Vec<Endpoint>,
-    budget: Budget,
-    rate: Rate,
-    commits: Commits,
-    backoffs: BTreeSet<(Time, MessageId)>,
-    dead_letters: VecDeque<MessageId>,
-    dead_letters_open: usize,
-    /// Decided already; requests are made only when polled for.
-    actions: VecDeque<Action>,
-    /// When something that `poll_action` had to put off becomes possible.
-    wake: Option<Time>,
-    next_endpoint: usize,
-    turns: Turns,
-    paused: bool,
-    epochs: u64,
-    /// Kept for their room, so that a request allocates nothing here.
-    spare_deliveries: Vec<Vec<Delivery>>,
-    plan: dispatch::Plan,
-    random: fastrand::Rng,
-    counts: Counts,
+    log: Log,
+    delivery: Delivery,
+    timers: Timers,
 }
 
 impl Engine {
+    /// The seed is for the backoffs' jitter.
     pub fn new(rules: Rules, seed: u64) -> Self {
-        Self {
-            partitions: SlotMap::with_key(),
-            messages: SlotMap::with_key(),
-            chunks: Chunks::new(&rules),
-            endpoints: (0..rules.endpoints).map(|_| Endpoint::new(&rules)).collect(),
-            budget: Budget::new(rules.buffer_size),
-            rate: Rate::new(rules.rate_limit),
-            commits: Commits::default(),
-            backoffs: BTreeSet::new(),
-            dead_letters: VecDeque::new(),
-            dead_letters_open: 0,
-            actions: VecDeque::new(),
-            wake: None,
-            next_endpoint: 0,
-            turns: Turns::default(),
-            paused: false,
-            epochs: 0,
-            spare_deliveries: Vec::new(),
-            plan: dispatch::Plan::default(),
-            random: fastrand::Rng::with_seed(seed),
-            counts: Counts::default(),
-            rules,
-        }
+        Self { log: Log::new(rules.clone()), delivery: Delivery::new(rules, seed), timers: Timers::default() }
     }
 
     /// The next thing to do. Call it until it gives `None`, after any event and at `poll_timeout`.
     pub fn poll_action(&mut self, now: Time) -> Option<Action> {
-        self.wake = None;
-        while let Some(&(until, id)) = self.backoffs.first().filter(|backoff| backoff.0 <= now) {
-            self.backoffs.pop_first();
-            if self.messages.get(id).is_some_and(|message| message.state == State::Backoff(until)) {
-                self.make_ready(id, now);
-            }
-        }
-        self.review_blocked(now);
-        self.review_turns(now);
-        if let Some(action) = self.actions.pop_front() {
+        self.timers.start_poll(now);
+        if let Some(action) = self.log.poll_flow(&self.delivery, &mut self.timers) {
             return Some(action);
         }
-        self.poll_request(now)
-            .or_else(|| self.poll_dead_letter(now))
-            .or_else(|| self.poll_commit(now))
-            .or_else(|| self.actions.pop_front())
+        let more_is_coming = self.log.more_is_coming(&self.delivery);
+        let action = self.delivery.poll_action(more_is_coming, &mut self.timers);
+        let settled_any = self.hand_over(now);
+        if action.is_some() {
+            return action;
+        }
+        let action = self.log.poll_commit(&self.delivery, &mut self.timers);
+        // What one half has just been told may give it more to do.
+        if (self.hand_over(now) || settled_any) && action.is_none() {
+            return self.poll_action(now);
+        }
+        action
     }
 
     /// When `poll_action` will have more to do without any event.
     pub fn poll_timeout(&self) -> Option<Time> {
-        self.wake.into_iter().chain(self.backoffs.first().map(|backoff| backoff.0)).min()
+        self.timers.next_wake()
     }
+
+    /// Passes on what each half has to tell the other. False if there was nothing.
+    fn hand_over(&mut self, now: Time) -> bool {
+        let mut passed_any = false;
+        loop {
+            if let Some(news) = self.log.poll_news() {
+                match news {
+                    FromLog::Admit(ticket, message) => self.delivery.admit(ticket, message, now),
+                    FromLog::Rewound(partitions) => self.delivery.discard(&partitions),
+                    FromLog::Lost(partitions) => self.delivery.remove_partitions(&partitions),
+                }
+            } else if let Some(news) = self.delivery.poll_news() {
+                match news {
+                    FromDelivery::Settled(ticket, outcome) => self.log.settle(ticket, outcome, &self.delivery),
+                    FromDelivery::GivenUp(ticket) => self.log.forget_chunks(ticket),
+                    FromDelivery::Stalled(partition) => self.log.resume_if_room(partition, &self.delivery),
+                }
+            } else {
+                return passed_any;
+            }
+            passed_any = true;
+        }
+    }
+
+    // Partitions coming and going.
+
+    /// Takes a partition with its commit and that commit's metadata. Gives where to read from: `None` is the log's start.
+    pub fn assign(
+        &mut self,
+        topic_partition: TopicPartition,
+        identity: ledger::Identity,
+        committed: Option<(Bookmark, &[u8])>,
+    ) -> (PartitionId, Option<i64>) {
+        let topic_partition = std::sync::Arc::new(topic_partition);
+        let (id, start) = self.log.assign(topic_partition.clone(), identity, committed);
+        self.delivery.add_partition(id, topic_partition);
+        (id, start)
+    }
+
+    /// Stops sending these partitions' messages. Each is still owned until its open requests are done and it is committed.
+    pub fn revoke(&mut self, ids: &[PartitionId], now: Time) {
+        self.log.revoke(ids, now);
+        self.delivery.stop_sending(ids);
+    }
+
+    /// Forgets partitions that another member may own already. Nothing is committed.
+    pub fn lose(&mut self, ids: &[PartitionId], now: Time) {
+        self.log.lose(ids);
+        self.hand_over(now);
+    }
+
+    pub fn owns(&self, id: PartitionId) -> bool {
+        self.log.owns(id)
+    }
+
+    /// Forgets the counts and the evidence of topics that are neither subscribed to nor being read.
+    pub fn forget_topics(&mut self, is_subscribed: impl Fn(&str) -> bool) {
+        self.log.forget_topics(&is_subscribed);
+        self.delivery.forget_topics(&is_subscribed);
+    }
+
+    // Reading.
+
+    /// Whether to take another record from Kafka's client now.
+    pub fn wants_records(&self) -> bool {
+        self.log.wants_records(&self.delivery)
+    }
+
+    /// Whether the next record's bytes fit in the buffer. If not, they must wait outside it.
+    pub fn has_room_for(&self, record_size: usize) -> bool {
+        self.log.has_room_for(record_size)
+    }
+
+    /// Takes a record. Gives the offsets that reading jumped over, if any.
+    pub fn handle_record(&mut self, id: PartitionId, arrival: Arrival, now: Time) -> Option<Range<i64>> {
+        let gap = self.log.read(id, arrival, now);
+        self.hand_over(now);
+        self.log.stop_if_full(id, &self.delivery, now);
+        gap
+    }
+
+    /// Reading has reached the log's end, which lies past any transaction marker. Gives a gap as `handle_record` does.
+    pub fn handle_end(&mut self, id: PartitionId, offset: i64, now: Time) -> Option<Range<i64>> {
+        let gap = self.log.reach_end(id, offset);
+        self.hand_over(now);
+        gap
+    }
+
+    /// A replay reads no further, so no partial message of this partition will be completed.
+    pub fn handle_last(&mut self, id: PartitionId, now: Time) {
+        self.log.end_partials(id);
+        self.hand_over(now);
+    }
+
+    /// Kafka's client has nothing more for now, so a batch need not wait to fill.
+    pub fn handle_idle(&mut self, now: Time) {
+        self.log.note_idle(now);
+    }
+
+    /// The id that the partition's topic has now, or 0 if that is unknown.
+    pub fn handle_topic_id(&mut self, id: PartitionId, topic_id: u128, now: Time) {
+        self.log.note_topic_id(id, topic_id);
+        self.hand_over(now);
+    }
+
+    /// Follow a round of these with `handle_survey`.
+    pub fn handle_log_bounds(&mut self, id: PartitionId, start: Option<i64>, end: i64) {
+        self.log.note_bounds(id, start, end);
+    }
+
+    /// Ends a round of `handle_log_bounds`. `is_fresh` tells which partitions' bounds were asked for at `asked_at`.
+    pub fn handle_survey(&mut self, is_fresh: impl Fn(PartitionId) -> bool, asked_at: Time, now: Time) {
+        self.log.finish_survey(is_fresh, asked_at, now);
+        self.delivery.free_spare_memory();
+        self.hand_over(now);
+    }
+
+    // The results of actions.
+
+    pub fn handle_decoded(&mut self, ticket: Ticket, result: Result<Whole, AssemblyError>, now: Time) {
+        self.delivery.decoded(ticket, result, now);
+        self.hand_over(now);
+    }
+
+    pub fn handle_answer(&mut self, request: Request, answer: &Answer, now: Time) {
+        self.delivery.answered(request, answer, now);
+        self.hand_over(now);
+    }
+
+    /// Whether the broker has acknowledged all of a message's dead letters.
+    pub fn handle_produced(&mut self, ticket: Ticket, result: Result<(), String>, now: Time) {
+        self.delivery.produced(ticket, result, now);
+        self.hand_over(now);
+    }
+
+    /// The broker's answer to the open commit, partition by partition.
+    pub fn handle_commit(&mut self, result: impl Fn(&TopicPartition) -> CommitResult, now: Time) {
+        self.log.committed(result, now);
+    }
+
+    // An operator's orders.
 
     /// Stops sending; open requests finish and commits go on.
     pub fn pause(&mut self) {
-        self.paused = true;
+        self.delivery.pause();
     }
 
-    /// Ends a pause and any outage.
-    pub fn resume(&mut self) {
-        self.paused = false;
-        for index in 0..self.endpoints.len() {
-            self.end_outage(index, self.endpoints[index].sequence);
+    /// Ends a pause, or else any outage.
+    pub fn resume(&mut self, now: Time) {
+        self.delivery.resume(now);
+    }
+
+    /// Gives up the message that holds this offset: now, or when it is the first of its lane.
+    pub fn skip(&mut self, place: &TopicPartition, offset: i64, discard: bool, now: Time) -> Result<(), &'static str> {
+        let ticket = self.log.ticket_to_skip(place, offset)?;
+        self.hand_over(now);
+        if let Some(ticket) = ticket {
+            self.delivery.skip(ticket, discard, now);
         }
+        self.hand_over(now);
+        Ok(())
     }
 
-    /// Whether `time` has come; if not, `poll_timeout` is no later than it.
-    fn due(&mut self, time: Time, now: Time) -> bool {
-        if time > now {
-            self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
-        }
-        time <= now
+    // What it shows.
+
+    pub fn counts(&self) -> Counts {
+        Counts { settled: self.log.settled(), commits: self.log.commit_counts(), messages: self.delivery.counts() }
     }
 
-    fn notify(&mut self, notice: Notice) {
-        self.actions.push_back(Action::Notify(notice));
+    pub fn partitions(&self, now: Time) -> impl Iterator<Item = PartitionStatus> {
+        self.log.partitions(now, move |ticket, offset| self.delivery.describe(ticket, offset, now))
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = EndpointStatus> {
+        self.delivery.endpoints()
+    }
+
+    pub fn outages(&self) -> Vec<OutageStatus> {
+        self.delivery.outages()
+    }
+
+    /// The offset after the last one that has been taken in.
+    pub fn position(&self, id: PartitionId) -> Option<i64> {
+        self.log.position(id)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.delivery.is_paused()
+    }
+
+    /// Whether no message is pending.
+    pub fn is_idle(&self) -> bool {
+        self.delivery.is_empty()
+    }
+
+    /// Since when Kafka's client has had no record, if it has none.
+    pub fn idle_since(&self) -> Option<Time> {
+        self.log.idle_since()
+    }
+
+    pub fn buffered_bytes(&self) -> u64 {
+        self.log.buffered_bytes()
+    }
+
+    pub fn partial_messages(&self) -> usize {
+        self.log.partial_messages()
+    }
+
+    /// Panics if a count or a link is not what it would be if worked out afresh. It walks everything, so it is for tests.
+    pub fn check_invariants(&self) {
+        self.log.check_invariants(|ticket| self.delivery.holds(ticket));
+        self.delivery.check_invariants(|ticket| self.log.is_pending(ticket));
     }
 }

@@ -1,64 +1,79 @@
 //! What the engine shows of itself.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::message::State;
-use super::{Engine, Holder, PartitionId, Time};
-use crate::payload::{Origin, Reason};
-
-/// How a record came to be settled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Delivered,
-    DeadLettered,
-    Dropped,
-    Skipped,
-    Orphan,
-    RepeatedChunk,
-}
-
-impl Outcome {
-    pub const NAMES: [&str; 6] = ["delivered", "dead_lettered", "dropped", "skipped", "orphan", "repeated_chunk"];
-}
-
-slotmap::new_key_type! {
-    /// A topic's place in `Counts::settled`.
-    pub struct TallyId;
-}
+use super::events::Outcome;
+use super::ids::PartitionId;
+use crate::payload::{Reason, TopicPartition};
 
 #[derive(Clone, Debug, Default)]
 pub struct Counts {
-    /// Records by topic and `Outcome`.
-    pub settled: slotmap::SlotMap<TallyId, (Arc<str>, [u64; Outcome::NAMES.len()])>,
-    /// Messages by `Reason`.
-    pub dead_letters: [u64; Reason::ALL.len()],
-    /// Messages, however many records each had.
+    /// Records, by topic.
+    pub settled: Vec<(Arc<str>, Settled)>,
+    pub commits: CommitCounts,
+    pub messages: MessageCounts,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Settled {
+    delivered: u64,
+    dead_lettered: u64,
+    dropped: u64,
+    skipped: u64,
+    orphan: u64,
+    repeated_chunk: u64,
+}
+
+impl Settled {
+    pub(super) fn add(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Delivered => self.delivered += 1,
+            Outcome::DeadLettered => self.dead_lettered += 1,
+            Outcome::Dropped => self.dropped += 1,
+            Outcome::Skipped => self.skipped += 1,
+            Outcome::Orphan => self.orphan += 1,
+            Outcome::RepeatedChunk => self.repeated_chunk += 1,
+            Outcome::LeftPending => {}
+        }
+    }
+
+    pub fn by_name(&self) -> [(&'static str, u64); 6] {
+        [
+            ("delivered", self.delivered),
+            ("dead_lettered", self.dead_lettered),
+            ("dropped", self.dropped),
+            ("skipped", self.skipped),
+            ("orphan", self.orphan),
+            ("repeated_chunk", self.repeated_chunk),
+        ]
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CommitCounts {
+    pub accepted: u64,
+    pub refused: u64,
+}
+
+/// Of messages, however many records each had.
+#[derive(Clone, Debug, Default)]
+pub struct MessageCounts {
     pub delivered: u64,
-    pub set_aside: u64,
+    pub dead_letters: BTreeMap<Reason, u64>,
+    /// Those that a replay tried and gave up.
+    pub failed_in_replay: u64,
     pub dead_letter_failures: u64,
     pub decode_failures: u64,
     pub late_answers: u64,
     pub outages: u64,
-    /// Accepted, then refused.
-    pub commits: [u64; 2],
-}
-
-impl Counts {
-    pub(super) fn tally(&mut self, topic: &Arc<str>) -> TallyId {
-        let known = self.settled.iter().find(|(_, (known, _))| known == topic).map(|(id, _)| id);
-        known.unwrap_or_else(|| self.settled.insert((topic.clone(), Default::default())))
-    }
-
-    pub(super) fn settle(&mut self, tally: TallyId, outcome: Outcome) {
-        self.settled[tally].1[outcome as usize] += 1;
-    }
 }
 
 #[derive(Clone, Debug)]
 pub struct PartitionStatus {
     pub id: PartitionId,
-    pub origin: Arc<Origin>,
+    pub topic_partition: Arc<TopicPartition>,
     pub committed: Option<i64>,
     pub log_end: Option<i64>,
     pub lag: Option<i64>,
@@ -81,95 +96,4 @@ pub struct EndpointStatus {
     pub available: bool,
     pub limit: usize,
     pub in_flight: usize,
-}
-
-impl Engine {
-    pub fn counts(&self) -> &Counts {
-        &self.counts
-    }
-
-    /// Forgets the counts of topics that are neither subscribed to nor being read.
-    pub fn forget_topics(&mut self, is_subscribed: impl Fn(&str) -> bool) {
-        let in_use: std::collections::HashSet<_> = self.partitions.values().map(|partition| partition.tally).collect();
-        self.counts.settled.retain(|id, (topic, _)| in_use.contains(&id) || is_subscribed(topic));
-    }
-
-    /// The offset after the last one that has been taken in.
-    pub fn position(&self, id: PartitionId) -> Option<i64> {
-        self.partitions.get(id)?.offsets.position()
-    }
-
-    pub fn is_paused(&self) -> bool {
-        self.paused
-    }
-
-    /// Whether no message is pending.
-    pub fn is_idle(&self) -> bool {
-        self.messages.is_empty()
-    }
-
-    /// Since when Kafka's client has had no record, if it has none.
-    pub fn idle_since(&self) -> Option<Time> {
-        self.turns.idle_since
-    }
-
-    pub fn buffered_bytes(&self) -> u64 {
-        self.budget.held
-    }
-
-    pub fn partial_messages(&self) -> usize {
-        self.chunks.partials.len()
-    }
-
-    pub fn endpoints(&self) -> impl Iterator<Item = EndpointStatus> {
-        self.endpoints.iter().map(|endpoint| EndpointStatus {
-            available: !endpoint.outage.is_on(),
-            limit: endpoint.limit.get(),
-            in_flight: endpoint.open(),
-        })
-    }
-
-    pub fn partitions(&self, now: Time) -> impl Iterator<Item = PartitionStatus> {
-        self.partitions.iter().map(move |(id, partition)| {
-            let log_end = partition.log_end.max(partition.offsets.position());
-            PartitionStatus {
-                id,
-                origin: partition.origin.clone(),
-                committed: partition.committed,
-                log_end,
-                lag: log_end.zip(partition.committed.or(partition.log_start)).map(|(end, from)| (end - from).max(0)),
-                pending: partition.offsets.pending().len(),
-                oldest: partition
-                    .offsets
-                    .pending()
-                    .next()
-                    .and_then(|(offset, holder)| self.oldest(offset, *holder, now)),
-            }
-        })
-    }
-
-    fn oldest(&self, offset: i64, holder: Holder, now: Time) -> Option<Oldest> {
-        let (read_at, state, attempts, last_error) = match holder {
-            Holder::SetAside => return None,
-            Holder::Partial(id) => {
-                let partial = &self.chunks.partials[id];
-                let error = self.chunks.defect(partial).map(|defect| defect.detail.into());
-                (partial.envelope.read_at, if partial.reported { "incomplete" } else { "awaiting_chunks" }, 0, error)
-            }
-            Holder::Message(id) => {
-                let message = &self.messages[id];
-                let state = match message.state {
-                    State::Behind => "behind_its_lane",
-                    State::Ready => "waiting",
-                    State::Assembling => "assembling",
-                    State::Sending => "in_flight",
-                    State::Backoff(_) => "backoff",
-                    State::GivingUp => "dead_lettering",
-                };
-                let error = message.history.as_ref().and_then(|history| history.last_error.clone());
-                (message.read_at, state, message.attempts(), error)
-            }
-        };
-        Some(Oldest { offset, age: now - read_at, state, attempts, last_error })
-    }
 }

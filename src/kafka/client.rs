@@ -9,12 +9,14 @@ use std::time::UNIX_EPOCH;
 use rdkafka::bindings as rd;
 
 use super::connector::Connector;
-use super::native::{Error, OK, Owned, Queue, c_string, open, text, with_message};
+use super::native::{Code, Error, OK, Owned, Queue, c_string, open, text, with_message};
 use super::oauth::TokenSource;
 use super::properties::{Conf, Properties};
 use super::secrets::Secrets;
 use crate::lock;
 use crate::telemetry::may_log;
+
+const HANGS_UP: &str = "a broker is unreachable, or hangs up as it does when it expects kafka.tls or kafka.sasl";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -116,11 +118,13 @@ impl Client {
         self.handle().native.ptr()
     }
 
-    pub(super) fn queue(
+    /// # Safety
+    /// `get` gives a reference that is ours to destroy, and the queue is dropped before this client.
+    pub(super) unsafe fn queue(
         &self,
         get: unsafe extern "C" fn(*mut rd::rd_kafka_t) -> *mut rd::rd_kafka_queue_t,
     ) -> Result<Queue, Error> {
-        // SAFETY: each of librdkafka's queue getters gives a reference to destroy.
+        // SAFETY: as the caller promises.
         unsafe { Owned::made(get(self.ptr()), rd::rd_kafka_queue_destroy) }
     }
 
@@ -133,6 +137,10 @@ impl Client {
         match &*lock(&self.context().last_trouble) {
             Some(trouble) if error.is_silence() => {
                 Error { text: format!("{}: {error}; last trouble: {trouble}", cause_of(trouble)), ..error }
+            }
+            // librdkafka logs a refused connection, but not always one that the broker takes and then closes.
+            None if error.code == Code::RD_KAFKA_RESP_ERR__TRANSPORT => {
+                Error { text: format!("{HANGS_UP}: {error}"), ..error }
             }
             _ => error,
         }
@@ -164,6 +172,7 @@ fn cause_of(trouble: &str) -> &'static str {
         () if trouble.contains("handshake") || trouble.contains("certificate") => {
             "TLS or the SASL handshake failed (kafka.tls, kafka.sasl)"
         }
+        () if trouble.contains("disconnected") => HANGS_UP,
         () => "a broker is unreachable (kafka.brokers, or the address that it advertises)",
     }
 }

@@ -13,13 +13,15 @@ use super::connector::Connector;
 use super::fetched::Fetched;
 use super::native::{Code, Error, List, NativeEvent, Owned, Position, Queue, c_string, millis};
 use crate::engine::{Bookmark, CommitResult};
-use crate::payload::Origin;
+use crate::payload::TopicPartition;
 
 /// A seek only waits for librdkafka's own main thread.
 const SEEK_TIMEOUT: Duration = Duration::from_secs(10);
+const LARGE_BATCH_HINT: &str =
+    "; if it is in zstd and expands to over 100 MiB, raise receive.message.max.bytes in kafka.properties";
 
-pub enum Event {
-    Record(Fetched),
+pub enum Event<'consumer> {
+    Record(Fetched<'consumer>),
     /// Reading has reached the end of this partition's log.
     End(Position),
     /// All partitions stay paused until it is answered with `assign` or `unassign`.
@@ -33,8 +35,8 @@ pub enum Event {
 
 #[derive(Debug)]
 pub enum Rebalance {
-    Assign(Vec<Origin>),
-    Revoke(Vec<Origin>),
+    Assign(Vec<TopicPartition>),
+    Revoke(Vec<TopicPartition>),
 }
 
 type Wake = Box<dyn Fn() + Send + Sync>;
@@ -66,8 +68,9 @@ impl Consumer {
             // SAFETY: the consumer takes the callback off its queues before it drops `wake`.
             unsafe { (*wake.cast::<Wake>())() }
         }
+        // SAFETY: both getters give a reference of our own, and the queues are declared, and so dropped, before the client.
         let (records, control) =
-            (client.queue(rd::rd_kafka_queue_new)?, client.queue(rd::rd_kafka_queue_get_consumer)?);
+            unsafe { (client.queue(rd::rd_kafka_queue_new)?, client.queue(rd::rd_kafka_queue_get_consumer)?) };
         let consumer = Self { records, control, client, wake: Box::new(wake) };
         // SAFETY: the handle and the queues are valid, and `wake` keeps its address.
         unsafe {
@@ -85,7 +88,7 @@ impl Consumer {
 
     /// Takes names only. librdkafka's own patterns differ by group protocol, and take in the brokers' internal topics.
     pub fn subscribe(&self, topics: impl IntoIterator<Item = Arc<str>>) -> Result<(), Error> {
-        let topics: Vec<_> = topics.into_iter().map(|topic| Origin { topic, partition: -1 }).collect();
+        let topics: Vec<_> = topics.into_iter().map(|topic| TopicPartition { topic, partition: -1 }).collect();
         // SAFETY: the list is copied.
         Error::check(unsafe {
             match topics.is_empty() {
@@ -95,21 +98,21 @@ impl Consumer {
         })
     }
 
-    pub fn poll_records(&self, timeout: Duration) -> Option<Event> {
+    pub fn poll_records(&self, timeout: Duration) -> Option<Event<'_>> {
         self.poll(&self.records, timeout)
     }
 
     /// Must be called within every `max.poll.interval.ms`.
-    pub fn poll_control(&self) -> Option<Event> {
+    pub fn poll_control(&self) -> Option<Event<'_>> {
         self.poll(&self.control, Duration::ZERO)
     }
 
-    fn poll(&self, queue: &Queue, timeout: Duration) -> Option<Event> {
+    fn poll<'a>(&self, queue: &'a Queue, timeout: Duration) -> Option<Event<'a>> {
         loop {
             let event = queue.poll(timeout)?;
             // SAFETY: the event is valid.
             let event = match unsafe { rd::rd_kafka_event_type(event.ptr()) } {
-                rd::RD_KAFKA_EVENT_FETCH => Fetched::of(event).map(Event::Record),
+                rd::RD_KAFKA_EVENT_FETCH => Fetched::of(event, queue).map(Event::Record),
                 rd::RD_KAFKA_EVENT_REBALANCE => Some(rebalance(&event)),
                 rd::RD_KAFKA_EVENT_OFFSET_COMMIT => Some(committed(&event)),
                 rd::RD_KAFKA_EVENT_ERROR => self.error(&event),
@@ -121,7 +124,7 @@ impl Consumer {
         }
     }
 
-    fn error(&self, event: &NativeEvent) -> Option<Event> {
+    fn error(&self, event: &NativeEvent) -> Option<Event<'static>> {
         use Code::*;
         // SAFETY: the event is valid, and the entry is a copy.
         let (fatal, entry) = unsafe {
@@ -137,10 +140,11 @@ impl Consumer {
             (
                 RD_KAFKA_RESP_ERR__BAD_MSG | RD_KAFKA_RESP_ERR__BAD_COMPRESSION | RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED,
                 Some(entry),
-            ) => Event::Fatal(Error {
-                text: format!("{} has a batch that cannot be read: {error}", entry.origin),
-                ..error
-            }),
+            ) => {
+                let hint = if error.code == RD_KAFKA_RESP_ERR__BAD_COMPRESSION { LARGE_BATCH_HINT } else { "" };
+                let text = format!("{} has a batch that cannot be read: {error}{hint}", entry.topic_partition);
+                Event::Fatal(Error { text, ..error })
+            }
             _ if error.is_logged() => return None,
             (RD_KAFKA_RESP_ERR_INCONSISTENT_GROUP_PROTOCOL, _) => {
                 let advice = "the group's members use another assignor or protocol; set kafka.assignor to theirs";
@@ -167,18 +171,21 @@ impl Consumer {
     }
 
     /// Reads each partition from its offset, or from the log's start.
-    pub fn assign(&self, partitions: &[(Origin, Option<i64>)]) -> Result<(), Error> {
-        let list =
-            List::of(partitions.iter().map(|(origin, offset)| (origin, or_start(offset.map(Bookmark::at)), "")))?;
+    pub fn assign(&self, partitions: &[(TopicPartition, Option<i64>)]) -> Result<(), Error> {
+        let list = List::of(
+            partitions
+                .iter()
+                .map(|(topic_partition, offset)| (topic_partition, or_start(offset.map(Bookmark::at)), "")),
+        )?;
         // Asking waits for librdkafka's main thread, where the stop of an earlier assignment would undo the forwarding.
         let is_eager = self.is_eager();
         // SAFETY: the list is copied, and each partition's queue is a reference to destroy.
         unsafe {
-            for (origin, _) in partitions {
+            for (topic_partition, _) in partitions {
                 let queue = rd::rd_kafka_queue_get_partition(
                     self.client.ptr(),
-                    c_string(&origin.topic)?.as_ptr(),
-                    origin.partition,
+                    c_string(&topic_partition.topic)?.as_ptr(),
+                    topic_partition.partition,
                 );
                 rd::rd_kafka_queue_forward(Owned::made(queue, rd::rd_kafka_queue_destroy)?.ptr(), self.records.ptr());
             }
@@ -189,7 +196,7 @@ impl Consumer {
         }
     }
 
-    pub fn unassign(&self, partitions: &[Origin]) -> Result<(), Error> {
+    pub fn unassign(&self, partitions: &[TopicPartition]) -> Result<(), Error> {
         // SAFETY: the list is copied.
         unsafe {
             match self.is_eager() {
@@ -203,16 +210,16 @@ impl Consumer {
     }
 
     /// A pause throws away the partition's prefetch, and outlives its assignment.
-    pub fn set_paused(&self, origin: &Origin, paused: bool) -> Result<(), Error> {
+    pub fn set_paused(&self, topic_partition: &TopicPartition, paused: bool) -> Result<(), Error> {
         let change = if paused { rd::rd_kafka_pause_partitions } else { rd::rd_kafka_resume_partitions };
         // SAFETY: the list is only used during the call.
-        Error::check(unsafe { change(self.client.ptr(), List::of_partitions([origin])?.ptr()) })
+        Error::check(unsafe { change(self.client.ptr(), List::of_partitions([topic_partition])?.ptr()) })
     }
 
     /// No record fetched before this returns is polled after it. With a leader epoch, librdkafka asks the leader whether
     /// the log has been cut back since, and if so reads on from the cut.
-    pub fn seek(&self, origin: &Origin, place: Option<Bookmark>) -> Result<(), Error> {
-        let list = List::of([(origin, or_start(place), "")])?;
+    pub fn seek(&self, topic_partition: &TopicPartition, place: Option<Bookmark>) -> Result<(), Error> {
+        let list = List::of([(topic_partition, or_start(place), "")])?;
         // SAFETY: the list is only used during the call.
         unsafe {
             Error::check_owned(rd::rd_kafka_seek_partitions(self.client.ptr(), list.ptr(), millis(SEEK_TIMEOUT)))?
@@ -221,7 +228,10 @@ impl Consumer {
     }
 
     /// The answer comes as `Event::Committed`.
-    pub fn commit<'a>(&self, commits: impl IntoIterator<Item = (&'a Origin, Bookmark, &'a str)>) -> Result<(), Error> {
+    pub fn commit<'a>(
+        &self,
+        commits: impl IntoIterator<Item = (&'a TopicPartition, Bookmark, &'a str)>,
+    ) -> Result<(), Error> {
         // SAFETY: the list is copied.
         Error::check(unsafe {
             rd::rd_kafka_commit_queue(self.client.ptr(), List::of(commits)?.ptr(), self.control.ptr(), None, null_mut())
@@ -229,14 +239,14 @@ impl Consumer {
     }
 
     /// The log's start, as the last fetch gave it.
-    pub fn log_start(&self, origin: &Origin) -> Option<i64> {
-        let (topic, mut low, mut high) = (c_string(&origin.topic).ok()?, -1, -1);
+    pub fn log_start(&self, topic_partition: &TopicPartition) -> Option<i64> {
+        let (topic, mut low, mut high) = (c_string(&topic_partition.topic).ok()?, -1, -1);
         // SAFETY: this only reads librdkafka's cache.
         unsafe {
             rd::rd_kafka_get_watermark_offsets(
                 self.client.ptr(),
                 topic.as_ptr(),
-                origin.partition,
+                topic_partition.partition,
                 &raw mut low,
                 &raw mut high,
             )
@@ -274,15 +284,15 @@ fn positions(event: &NativeEvent) -> Vec<Position> {
     unsafe { Position::all_of(rd::rd_kafka_event_topic_partition_list(event.ptr())) }
 }
 
-fn rebalance(event: &NativeEvent) -> Event {
-    let origins = positions(event).into_iter().map(|position| position.origin).collect();
+fn rebalance(event: &NativeEvent) -> Event<'static> {
+    let topic_partitions = positions(event).into_iter().map(|position| position.topic_partition).collect();
     Event::Rebalance(match event.check() {
-        Err(error) if error.code == Code::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Rebalance::Assign(origins),
-        _ => Rebalance::Revoke(origins),
+        Err(error) if error.code == Code::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Rebalance::Assign(topic_partitions),
+        _ => Rebalance::Revoke(topic_partitions),
     })
 }
 
-fn committed(event: &NativeEvent) -> Event {
+fn committed(event: &NativeEvent) -> Event<'static> {
     let whole = event.check().err();
     let refused = positions(event).into_iter().filter_map(|mut position| {
         position.error = position.error.or_else(|| whole.clone());

@@ -1,24 +1,27 @@
 //! A record while it still lies in librdkafka's fetch buffer.
 
 use std::ffi::CStr;
+use std::marker::PhantomData;
 use std::ptr::{null, null_mut};
 
 use rdkafka::bindings as rd;
 
-use super::native::{Code, NativeEvent, OK, known_epoch, slice};
+use super::native::{Code, NativeEvent, OK, Queue, known_epoch, slice};
 use crate::payload::{Header, Record};
 
 /// Keeping one pins its whole fetch, so it is copied and dropped at once.
-pub struct Fetched {
+pub struct Fetched<'consumer> {
     message: *const rd::rd_kafka_message_t,
     _event: NativeEvent,
+    /// The event must be destroyed before the client that it came from.
+    _queue: PhantomData<&'consumer Queue>,
 }
 
-impl Fetched {
-    pub(super) fn of(event: NativeEvent) -> Option<Self> {
+impl<'consumer> Fetched<'consumer> {
+    pub(super) fn of(event: NativeEvent, _from: &'consumer Queue) -> Option<Self> {
         // SAFETY: the event is valid, and owns its message.
         let message = unsafe { rd::rd_kafka_event_message_next(event.ptr()) };
-        (!message.is_null()).then_some(Self { message, _event: event })
+        (!message.is_null()).then_some(Self { message, _event: event, _queue: PhantomData })
     }
 
     fn message(&self) -> &rd::rd_kafka_message_t {

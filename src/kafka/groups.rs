@@ -12,7 +12,7 @@ use super::connector::Connector;
 use super::native::{Code, Error, List, Position, c_string, millis, open, text};
 use super::queries::{TIMEOUT, allows, array, left_out};
 use crate::engine::Bookmark;
-use crate::payload::Origin;
+use crate::payload::TopicPartition;
 
 #[derive(Debug)]
 pub struct Group {
@@ -22,7 +22,7 @@ pub struct Group {
     /// `None` where the broker does not tell.
     pub may_read: Option<bool>,
     /// Each member's client id, with its partitions.
-    pub members: Vec<(String, Vec<Origin>)>,
+    pub members: Vec<(String, Vec<TopicPartition>)>,
 }
 
 impl Connector {
@@ -36,9 +36,9 @@ impl Connector {
 
 impl Client {
     /// The commits of this consumer's group, in the order of the partitions. A deleted topic has none.
-    pub fn committed(&self, origins: &[Origin]) -> Result<Vec<Position>, Error> {
-        let list = List::of_partitions(origins)?;
-        if !origins.is_empty() {
+    pub fn committed(&self, topic_partitions: &[TopicPartition]) -> Result<Vec<Position>, Error> {
+        let list = List::of_partitions(topic_partitions)?;
+        if !topic_partitions.is_empty() {
             // SAFETY: the list is only used during the call.
             Error::check_number(unsafe { open::rd_kafka_committed(self.ptr(), list.ptr(), millis(TIMEOUT)) })
                 .map_err(|error| self.explain(error))?;
@@ -52,7 +52,7 @@ impl Client {
     /// Commits for a group that has no members, and waits for the answer.
     pub fn commit_now<'a>(
         &self,
-        commits: impl IntoIterator<Item = (&'a Origin, Bookmark, &'a str)>,
+        commits: impl IntoIterator<Item = (&'a TopicPartition, Bookmark, &'a str)>,
     ) -> Result<(), Error> {
         // SAFETY: the list is copied.
         Error::check_number(unsafe { open::rd_kafka_commit(self.ptr(), List::of(commits)?.ptr(), 0) })
@@ -96,7 +96,7 @@ impl Client {
                 ));
                 (
                     text(rd::rd_kafka_MemberDescription_client_id(member)),
-                    partitions.into_iter().map(|position| position.origin).collect(),
+                    partitions.into_iter().map(|position| position.topic_partition).collect(),
                 )
             });
             let classic = rd::rd_kafka_ConsumerGroupDescription_type(group)

@@ -44,7 +44,8 @@ struct Passenger {
 
 impl Link {
     pub fn start(client: Client, generation: u64) -> Result<Arc<Self>, Error> {
-        let queue = client.queue(rd::rd_kafka_queue_get_main)?;
+        // SAFETY: the getter gives a reference of our own, and the queue is declared, and so dropped, before the client.
+        let queue = unsafe { client.queue(rd::rd_kafka_queue_get_main) }?;
         let link = Arc::new(Self { queue, client, generation, unanswered: AtomicUsize::new(0) });
         let served = link.clone();
         let thread = std::thread::Builder::new().name("acks".into());

@@ -32,7 +32,7 @@ pub use fetched::Fetched;
 pub use native::{Error, Position};
 pub use offsets::At;
 pub use process::{exit, ignore_file_size_signal, tune_allocator};
-pub use producer::{Producer, Sending};
+pub use producer::{Producer, Sending, epoch_millis};
 pub use properties::{session_timeout, topic_refresh_interval};
 pub use reread::Rereader;
 pub use topics::{Subscription, Topic, TopicConfig};

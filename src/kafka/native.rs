@@ -8,7 +8,7 @@ use rdkafka::bindings as rd;
 pub(super) use rdkafka::types::RDKafkaRespErr as Code;
 
 use crate::engine::Bookmark;
-use crate::payload::Origin;
+use crate::payload::TopicPartition;
 
 pub(super) const OK: Code = Code::RD_KAFKA_RESP_ERR_NO_ERROR;
 
@@ -135,6 +135,11 @@ impl Error {
         matches!(self.code, Code::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE | Code::RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE)
     }
 
+    /// The topic can never take such a record, as a compacted one cannot take one with no key.
+    pub fn is_invalid_record(&self) -> bool {
+        self.code == Code::RD_KAFKA_RESP_ERR_INVALID_RECORD
+    }
+
     pub fn is_denied(&self) -> bool {
         matches!(
             self.code,
@@ -148,7 +153,7 @@ impl Error {
     }
 
     /// No answer came, so the cause lies in the connection.
-    pub(super) fn is_silence(&self) -> bool {
+    pub fn is_silence(&self) -> bool {
         use Code::*;
         matches!(
             self.code,
@@ -179,10 +184,15 @@ pub(super) struct Owned<T> {
     destroy: unsafe extern "C" fn(*mut T),
 }
 
-// SAFETY: librdkafka's objects belong to no thread, and those that are shared (queues) lock themselves.
-unsafe impl<T> Send for Owned<T> {}
-// SAFETY: as above.
-unsafe impl<T> Sync for Owned<T> {}
+/// The objects that librdkafka's documentation lets any number of threads use at once.
+pub(super) trait LocksItself {}
+impl LocksItself for rd::rd_kafka_t {}
+impl LocksItself for rd::rd_kafka_queue_t {}
+
+// SAFETY: such an object belongs to no thread.
+unsafe impl<T: LocksItself> Send for Owned<T> {}
+// SAFETY: each call takes the object's own lock.
+unsafe impl<T: LocksItself> Sync for Owned<T> {}
 
 impl<T> Owned<T> {
     /// # Safety
@@ -239,7 +249,7 @@ impl NativeEvent {
 /// An entry of a list of partitions.
 #[derive(Clone, Debug)]
 pub struct Position {
-    pub origin: Origin,
+    pub topic_partition: TopicPartition,
     /// Negative if there is none.
     pub offset: i64,
     pub leader_epoch: Option<i32>,
@@ -260,8 +270,8 @@ impl Position {
                 Error::check_field(&raw const entry.err),
             )
         };
-        let origin = Origin { topic: topic.into(), partition: entry.partition };
-        Self { origin, offset: entry.offset, leader_epoch, metadata: metadata.into(), error: checked.err() }
+        let topic_partition = TopicPartition { topic: topic.into(), partition: entry.partition };
+        Self { topic_partition, offset: entry.offset, leader_epoch, metadata: metadata.into(), error: checked.err() }
     }
 
     /// # Safety
@@ -281,15 +291,15 @@ impl Position {
 pub(super) type List = Owned<rd::rd_kafka_topic_partition_list_t>;
 
 impl List {
-    pub fn of<'a>(entries: impl IntoIterator<Item = (&'a Origin, Bookmark, &'a str)>) -> Result<Self, Error> {
+    pub fn of<'a>(entries: impl IntoIterator<Item = (&'a TopicPartition, Bookmark, &'a str)>) -> Result<Self, Error> {
         // SAFETY: the list copies each topic, and frees each entry's metadata with the allocator used here.
         unsafe {
             let list = Self::made(rd::rd_kafka_topic_partition_list_new(1), rd::rd_kafka_topic_partition_list_destroy)?;
-            for (origin, bookmark, metadata) in entries {
+            for (topic_partition, bookmark, metadata) in entries {
                 let entry = &mut *rd::rd_kafka_topic_partition_list_add(
                     list.ptr(),
-                    c_string(&origin.topic)?.as_ptr(),
-                    origin.partition,
+                    c_string(&topic_partition.topic)?.as_ptr(),
+                    topic_partition.partition,
                 );
                 entry.offset = bookmark.offset;
                 if let Some(epoch) = bookmark.leader_epoch {
@@ -305,8 +315,12 @@ impl List {
         }
     }
 
-    pub fn of_partitions<'a>(origins: impl IntoIterator<Item = &'a Origin>) -> Result<Self, Error> {
-        Self::of(origins.into_iter().map(|origin| (origin, Bookmark::at(rd::RD_KAFKA_OFFSET_INVALID.into()), "")))
+    pub fn of_partitions<'a>(topic_partitions: impl IntoIterator<Item = &'a TopicPartition>) -> Result<Self, Error> {
+        Self::of(
+            topic_partitions
+                .into_iter()
+                .map(|topic_partition| (topic_partition, Bookmark::at(rd::RD_KAFKA_OFFSET_INVALID.into()), "")),
+        )
     }
 
     pub fn positions(&self) -> Vec<Position> {

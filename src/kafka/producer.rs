@@ -300,3 +300,8 @@ fn write_and_wait(link: &Link, entry: Entry) -> Written {
 fn stopped() -> Error {
     Error::new("the producer has stopped")
 }
+
+/// The present time, as a record's timestamp.
+pub fn epoch_millis() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}

@@ -43,6 +43,10 @@ const DEFAULTS: [(&str, &str); 11] = [
 /// This counts compressed bytes, for each broker. A larger batch still arrives.
 const FETCH_BYTES: u64 = 1_310_720;
 
+/// librdkafka also takes this as the most that a zstd batch may expand to, and its buffer triples at each try, so only a
+/// third of it is sure. It stays below 352 MB, which is how a TLS alert reads as the size of a plain answer.
+const RECEIVE_BYTES: u64 = 320 << 20;
+
 /// This build of librdkafka has no HTTP client and refuses these two; `TokenSource` reads them in its place.
 pub(super) const TOKEN_CA_FILE: &str = "https.ca.location";
 pub(super) const TOKEN_EXTENSIONS: &str = "sasl.oauthbearer.extensions";
@@ -142,6 +146,7 @@ fn set_limits(properties: &mut Properties, settings: &Settings) {
     let partition_fetch = own(&["max.partition.fetch.bytes", "fetch.message.max.bytes"]).unwrap_or(0);
     let fetch = own(&["fetch.max.bytes"]).unwrap_or(FETCH_BYTES.max(partition_fetch));
     properties.set("fetch.max.bytes", fetch);
+    properties.set("receive.message.max.bytes", RECEIVE_BYTES.max(fetch.saturating_add(512)));
     // librdkafka refuses a consumer whose fetch is smaller than this, though it takes a larger batch all the same.
     properties.set("message.max.bytes", fetch.clamp(1000, 1_000_000_000));
     properties.set("reconnect.backoff.max.ms", own(&["reconnect.backoff.ms"]).unwrap_or(0).max(3000));

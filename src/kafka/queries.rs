@@ -54,7 +54,8 @@ impl Client {
         broker: Option<i32>,
         send: impl FnOnce(*mut rd::rd_kafka_AdminOptions_t, *mut rd::rd_kafka_queue_t) -> Result<(), Error>,
     ) -> Result<NativeEvent, Error> {
-        let queue = self.queue(rd::rd_kafka_queue_new)?;
+        // SAFETY: a new queue is ours, and it ends with this call.
+        let queue = unsafe { self.queue(rd::rd_kafka_queue_new) }?;
         // SAFETY: new options are ours, and a request copies them.
         let options = unsafe {
             Owned::made(rd::rd_kafka_AdminOptions_new(self.ptr(), operation), rd::rd_kafka_AdminOptions_destroy)?

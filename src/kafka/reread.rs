@@ -9,7 +9,7 @@ use super::consumer::{Consumer, Event};
 use super::native::Error;
 use crate::engine::Bookmark;
 use crate::lock;
-use crate::payload::{Origin, Record};
+use crate::payload::{Record, TopicPartition};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// Reading through this many records costs less than a seek.
@@ -27,14 +27,14 @@ impl Rereader {
     }
 
     /// It connects only if it is used.
-    pub fn open<'a>(&'a self, origin: &'a Origin) -> Cursor<'a> {
-        Cursor { rereader: self, origin, consumer: None, position: None }
+    pub fn open<'a>(&'a self, topic_partition: &'a TopicPartition) -> Cursor<'a> {
+        Cursor { rereader: self, topic_partition, consumer: None, position: None }
     }
 }
 
 pub struct Cursor<'a> {
     rereader: &'a Rereader,
-    origin: &'a Origin,
+    topic_partition: &'a TopicPartition,
     consumer: Option<(u64, Consumer)>,
     /// Where the consumer reads next, once it is assigned.
     position: Option<i64>,
@@ -61,9 +61,9 @@ impl Cursor<'_> {
         let connected = self.consumer.take().map_or_else(|| self.connect(), Ok)?;
         let (_, consumer) = self.consumer.insert(connected);
         match self.position {
-            None => consumer.assign(&[(self.origin.clone(), Some(offset))])?,
+            None => consumer.assign(&[(self.topic_partition.clone(), Some(offset))])?,
             Some(position) if (position..=position + READ_THROUGH).contains(&offset) => {}
-            Some(_) => consumer.seek(self.origin, Some(Bookmark::at(offset)))?,
+            Some(_) => consumer.seek(self.topic_partition, Some(Bookmark::at(offset)))?,
         }
         let deadline = Instant::now() + TIMEOUT;
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
@@ -86,8 +86,10 @@ impl Cursor<'_> {
 
 impl Drop for Cursor<'_> {
     fn drop(&mut self) {
-        let unassigned =
-            self.consumer.take().filter(|(_, consumer)| consumer.unassign(std::slice::from_ref(self.origin)).is_ok());
+        let unassigned = self
+            .consumer
+            .take()
+            .filter(|(_, consumer)| consumer.unassign(std::slice::from_ref(self.topic_partition)).is_ok());
         if let Some(spare) = unassigned {
             while spare.1.poll_control().or_else(|| spare.1.poll_records(Duration::ZERO)).is_some() {}
             *lock(&self.rereader.spare) = Some(spare);

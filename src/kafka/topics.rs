@@ -12,7 +12,7 @@ use super::client::Client;
 use super::native::{Code, Error, Owned, c_string, text};
 use super::queries::{Config, allows, array, left_out};
 use crate::config::TopicPattern;
-use crate::payload::Origin;
+use crate::payload::TopicPartition;
 
 #[derive(Clone, Debug)]
 pub struct Topic {
@@ -30,8 +30,8 @@ pub struct Topic {
 }
 
 impl Topic {
-    pub fn origins(&self) -> impl Iterator<Item = Origin> {
-        (0..self.leaders.len() as i32).map(|partition| Origin { topic: self.name.clone(), partition })
+    pub fn topic_partitions(&self) -> impl Iterator<Item = TopicPartition> {
+        (0..self.leaders.len() as i32).map(|partition| TopicPartition { topic: self.name.clone(), partition })
     }
 }
 
@@ -88,8 +88,8 @@ impl Subscription {
         self.readable.iter().map(|topic| &topic.name).chain(awaited).cloned().collect()
     }
 
-    pub fn origins(&self) -> Vec<Origin> {
-        self.readable.iter().flat_map(Topic::origins).collect()
+    pub fn topic_partitions(&self) -> Vec<TopicPartition> {
+        self.readable.iter().flat_map(Topic::topic_partitions).collect()
     }
 }
 
@@ -169,8 +169,8 @@ impl Client {
     }
 
     /// Of the topics of these partitions, those that can be described just now.
-    pub fn topics_of(&self, origins: &[Origin]) -> Result<Vec<Topic>, Error> {
-        let names: BTreeSet<_> = origins.iter().map(|origin| origin.topic.clone()).collect();
+    pub fn topics_of(&self, topic_partitions: &[TopicPartition]) -> Result<Vec<Topic>, Error> {
+        let names: BTreeSet<_> = topic_partitions.iter().map(|topic_partition| topic_partition.topic.clone()).collect();
         Ok(self.topics(&Vec::from_iter(names))?.into_iter().flatten().collect())
     }
 

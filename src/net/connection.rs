@@ -14,7 +14,7 @@ use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::time::{Sleep, sleep};
 
-use super::Outbound;
+use super::body::Outbound;
 use super::streams::Stream;
 
 /// Bounds what hyper queues of a streamed body, and the size of an answer's head.

@@ -14,8 +14,9 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_native_tls::TlsConnector;
 
+use super::body::Outbound;
+use super::connection::{Connection, Reply};
 use super::streams::{AnswerFirst, Stream};
-use super::{Connection, Outbound, Reply};
 use crate::config::{Listen, Url};
 
 const MAX_PROXY_ANSWER: usize = 16 << 10;

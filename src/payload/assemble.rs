@@ -10,10 +10,10 @@ use bytes::{Buf, Bytes};
 use super::body::Body;
 use super::chunk::ChunkFormat;
 use super::codec::{CONTENT_ENCODING, Encoding, UNCOMPRESSED_SIZE};
+use super::defect::{Defect, Reason};
 use super::lz77::{Lookback, no_lookback};
 use super::record::{Header, Record, decimal};
 use super::store::{BLOCK, Part, Reread, Spool, Store, fill, with_block};
-use super::{Defect, Reason};
 
 /// How long a body waits for room in the spill before it is put off.
 const PATIENCE: Duration = Duration::from_secs(10);

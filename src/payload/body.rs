@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 
-use super::store::SpillFile;
+use super::spill_file::SpillFile;
 
 #[derive(Clone, Debug)]
 pub enum Piece {

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::defect::{Defect, Reason};
 use super::record::{Record, decimal};
-use super::{Defect, Reason};
 
 pub const MAX_CHUNKS: u32 = 1 << 18;
 const MAX_ID: usize = 1024;

@@ -1,6 +1,6 @@
 //! The stored form of a dead letter: the original record, then eight headers of ours.
 
-use super::record::{Origin, Record, decimal};
+use super::record::{Record, TopicPartition, decimal};
 use super::split::borrow;
 
 pub const MAX_DETAIL: usize = 512;
@@ -21,7 +21,7 @@ const NAMES: [&str; 8] = [
 pub struct Label {
     pub reason: String,
     pub detail: String,
-    pub origin: Origin,
+    pub topic_partition: TopicPartition,
     pub offset: i64,
     pub timestamp: Option<i64>,
     pub group: String,
@@ -34,8 +34,8 @@ impl Label {
         let values = [
             self.reason.clone(),
             self.detail[..self.detail.floor_char_boundary(MAX_DETAIL)].into(),
-            self.origin.topic.to_string(),
-            self.origin.partition.to_string(),
+            self.topic_partition.topic.to_string(),
+            self.topic_partition.partition.to_string(),
             self.offset.to_string(),
             self.timestamp.unwrap_or(-1).to_string(),
             self.group.clone(),
@@ -53,7 +53,7 @@ impl Label {
         let label = Self {
             reason: text(reason?),
             detail: text(detail.unwrap_or_default()),
-            origin: Origin { topic: text(topic?).into(), partition: decimal(partition?)? },
+            topic_partition: TopicPartition { topic: text(topic?).into(), partition: decimal(partition?)? },
             offset: decimal(offset?)?,
             timestamp: timestamp.and_then(decimal).filter(|&timestamp| timestamp >= 0),
             group: text(group?),

@@ -12,12 +12,12 @@ const NO_VALUE: u32 = u32::MAX;
 
 /// The partition that a record lies in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Origin {
+pub struct TopicPartition {
     pub topic: Arc<str>,
     pub partition: i32,
 }
 
-impl std::fmt::Display for Origin {
+impl std::fmt::Display for TopicPartition {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}/{}", self.topic, self.partition)
     }

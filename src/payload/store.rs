@@ -1,10 +1,8 @@
 //! Where bytes wait: in memory under a budget, then in unnamed spill files, then only in Kafka.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -12,7 +10,9 @@ use bytes::Bytes;
 
 use super::body::{Body, Extent, Piece};
 use super::disk;
+use super::lease::{Budget, Lease, Leased};
 use super::record::Record;
+use super::spill_file::SpillFile;
 use crate::lock;
 
 /// The unit in which bodies are decoded, spilled and streamed.
@@ -26,74 +26,6 @@ const WRITE_BEHIND: u64 = 1 << 20;
 
 /// Fetches the record at an offset from Kafka again; `None` if the log no longer holds it.
 pub type Reread<'a> = dyn FnMut(i64) -> io::Result<Option<Record>> + 'a;
-
-#[derive(Debug)]
-struct Budget {
-    limit: u64,
-    used: AtomicU64,
-}
-
-impl Budget {
-    fn new(limit: u64) -> Arc<Self> {
-        Arc::new(Self { limit, used: AtomicU64::new(0) })
-    }
-
-    fn lease(self: &Arc<Self>, bytes: u64) -> Option<Lease> {
-        let fits = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= self.limit);
-        self.used.fetch_update(Relaxed, Relaxed, fits).ok().map(|_| Lease { budget: self.clone(), bytes })
-    }
-}
-
-/// Room in a budget, given back when dropped.
-#[derive(Debug)]
-struct Lease {
-    budget: Arc<Budget>,
-    bytes: u64,
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.budget.used.fetch_sub(self.bytes, Relaxed);
-    }
-}
-
-struct Leased<T>(T, #[expect(dead_code, reason = "held for its drop")] Lease);
-
-impl<T: AsRef<[u8]>> AsRef<[u8]> for Leased<T> {
-    fn as_ref(&self) -> &[u8] {
-        self.0.as_ref()
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct SpillFile {
-    /// Only a drop takes it.
-    file: Option<File>,
-    /// Its room in the spill, and its bytes in the count of what is written.
-    leases: Mutex<Vec<Lease>>,
-}
-
-impl SpillFile {
-    pub(super) fn new(file: File) -> Self {
-        Self { file: Some(file), leases: Mutex::default() }
-    }
-
-    pub(super) fn file(&self) -> io::Result<&File> {
-        self.file.as_ref().ok_or_else(|| io::ErrorKind::NotFound.into())
-    }
-
-    fn hold(&self, leases: impl IntoIterator<Item = Lease>) {
-        lock(&self.leases).extend(leases);
-    }
-}
-
-impl Drop for SpillFile {
-    /// Closing a large file takes as long as freeing all its pages does.
-    fn drop(&mut self) {
-        let owned = (self.file.take(), std::mem::take(&mut *lock(&self.leases)));
-        disk::run(move || drop(owned));
-    }
-}
 
 /// One record of a message that is not yet whole, wherever its bytes are.
 #[derive(Clone, Debug)]
@@ -232,12 +164,12 @@ impl Store {
     }
 
     pub fn spilled_bytes(&self) -> u64 {
-        self.written.used.load(Relaxed)
+        self.written.used()
     }
 
     /// Whether so many records wait for the disk that the next would be left to Kafka.
     pub fn is_behind(&self) -> bool {
-        self.unwritten.used.load(Relaxed) > WRITE_BEHIND
+        self.unwritten.used() > WRITE_BEHIND
     }
 
     /// Moves a part to the cheapest place that has room, without waiting for the disk. `written` hears of a write to
@@ -248,7 +180,7 @@ impl Store {
             part.record = part.record.with_data(Bytes::from_owner(Leased(data, lease)));
             return;
         }
-        if self.is_behind() || self.shared_spill.limit == 0 {
+        if self.is_behind() || self.shared_spill.limit() == 0 {
             return part.forget();
         }
         let (store, place) = (self.clone(), Arc::new(OnceLock::new()));
@@ -268,7 +200,7 @@ impl Store {
         let file = match segment.file.upgrade() {
             Some(file) if segment.filled + len <= segment.size => file,
             _ => {
-                let size = len.max(self.shared_spill.limit / SEGMENTS);
+                let size = len.max(self.shared_spill.limit() / SEGMENTS);
                 let Some(lease) = self.shared_spill.lease(size) else { return Ok(None) };
                 let file = self.create()?;
                 file.hold([lease]);
@@ -381,8 +313,8 @@ impl Spool {
                 self.reserved = Some(left.checked_sub(len).ok_or_else(full)?);
                 return Ok(None);
             }
-            if let Some(lease) = self.store.reserve.lease(self.store.reserve.limit) {
-                self.reserved = Some(lease.bytes.checked_sub(len).ok_or_else(full)?);
+            if let Some(lease) = self.store.reserve.lease(self.store.reserve.limit()) {
+                self.reserved = Some(lease.bytes().checked_sub(len).ok_or_else(full)?);
                 return Ok(Some(lease));
             }
             if started.elapsed() >= self.patience {

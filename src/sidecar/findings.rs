@@ -2,9 +2,13 @@
 //! `check --connect` prints the findings, and `run` logs them at its start.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
-use crate::config::{Protocol, Settings, spelling};
+use crate::config::{Assignor, Listen, Protocol, Settings, spelling};
 use crate::kafka::{Client, Connector, Error, Subscription, Topic, TopicConfig, session_timeout};
+
+/// What the headers of a dead letter may add to a record.
+const LABEL_ROOM: u64 = 4096;
 
 pub struct Finding {
     pub subject: String,
@@ -45,9 +49,26 @@ fn judged(subject: String, judgement: Judgement) -> Finding {
 
 /// Blocks.
 pub fn examine_spill(settings: &Settings) -> Finding {
-    let dir = settings.spill_dir();
-    let made = tempfile::tempfile_in(&dir).map_err(|error| format!("cannot make a file in {}: {error}", dir.display()));
-    Finding::of("buffer.spill_dir", made)
+    examine_folder("buffer.spill_dir", &settings.spill_dir())
+}
+
+/// Only the folders are tried: a sidecar that is running holds the sockets and ports themselves.
+pub fn examine_sockets(settings: &Settings) -> Vec<Finding> {
+    let path_of =
+        |listen: Option<&Listen>| if let Some(Listen::Unix(path)) = listen { Some(path.clone()) } else { None };
+    let sockets = [
+        ("admin.listen", path_of(Some(&settings.admin.listen))),
+        ("admin.socket", settings.admin.socket.clone()),
+        ("publish.listen", path_of(settings.publish.listen.as_ref())),
+    ];
+    let examine =
+        |(key, path): (&str, Option<PathBuf>)| Some(examine_folder(key, std::path::absolute(path?).ok()?.parent()?));
+    sockets.into_iter().filter_map(examine).collect()
+}
+
+fn examine_folder(key: &str, dir: &Path) -> Finding {
+    let made = tempfile::tempfile_in(dir).map_err(|error| format!("cannot make a file in {}: {error}", dir.display()));
+    Finding::of(key, made)
 }
 
 /// Blocks. It fails only if no broker answers.
@@ -61,7 +82,8 @@ pub fn examine_cluster(settings: &Settings, connector: &Connector, client: &Clie
     let matches_any = !subscription.readable.is_empty() || !subscription.unreadable.is_empty();
     let mut findings = vec![Finding::of("kafka.topics", if matches_any { Ok(()) } else { Err("no topic matches") })];
     let unreached = client.reach(&subscription.readable, |_| true).unreached;
-    let unreached: HashMap<_, _> = unreached.iter().map(|(origin, error)| (&origin.topic, error)).collect();
+    let unreached: HashMap<_, _> =
+        unreached.iter().map(|(topic_partition, error)| (&topic_partition.topic, error)).collect();
     for topic in &subscription.readable {
         let judgement = judge_source(topic, unreached.get(&topic.name).copied(), configs.get(&*topic.name));
         findings.push(judged(format!("topic {}", topic.name), judgement));
@@ -109,10 +131,20 @@ fn judge_dead_letter_topic(client: &Client, name: &str, configs: &HashMap<String
         if !config.has_headers {
             return Err(failed(&"its message.format.version has no headers"));
         }
-        if let Some((source, larger)) = configs.iter().find(|(_, source)| source.max_record_size > limit) {
+        let sources = || configs.iter().filter(|(source, _)| *source != name);
+        if let Some((source, larger)) = sources().find(|(_, source)| source.max_record_size > limit) {
             let most = larger.max_record_size;
             return Err(format!("its max.message.bytes is {limit}, and {source} takes records of up to {most} bytes"));
         }
+        if topic.may_write.is_some() && sources().any(|(_, source)| source.max_record_size + LABEL_ROOM > limit) {
+            return Ok(Some(
+                "raise its max.message.bytes to 4 KiB above the source topics', or their largest records will not fit with a dead letter's headers",
+            ));
+        }
+    } else if topic.may_write.is_some() {
+        return Ok(Some(
+            "this user may not read its settings: see that it is not compacted, and takes the largest records",
+        ));
     }
     Ok(topic.may_write.is_none().then_some("the broker does not tell whether this user may write to it"))
 }
@@ -127,7 +159,12 @@ fn judge_group(settings: &Settings, connector: &Connector, client: &Client, subs
     if group.as_ref().is_some_and(|group| group.may_read == Some(false)) {
         return Err("not authorized: the right to read it is missing".into());
     }
-    client.committed(&subscription.origins()).map_err(|error| error.to_string())?;
+    match client.committed(&subscription.topic_partitions()) {
+        Err(error) if error.is_silence() && group.is_some() => {
+            return Ok(Some("its commits could not be read in time, as happens while it rebalances"));
+        }
+        result => drop(result.map_err(|error| error.to_string())?),
+    }
     let Some(any_topic) = subscription.readable.first().map(|topic| &*topic.name) else { return Ok(None) };
     if kafka.protocol == Protocol::Consumer {
         return match connector.has_consumer_protocol(any_topic).map_err(|error| error.to_string())? {
@@ -139,6 +176,12 @@ fn judge_group(settings: &Settings, connector: &Connector, client: &Client, subs
     if let Some(theirs) = group.filter(|group| !group.members.is_empty()).and_then(|group| group.assignor)
         && theirs != ours
     {
+        // A broker tells only which assignor was chosen. Java's default is range, with cooperative-sticky as its second.
+        if theirs == "range" && kafka.assignor == Assignor::CooperativeSticky {
+            return Ok(Some(
+                "its members use the range assignor. Java's default consumers know cooperative-sticky too; for others, set kafka.assignor to range",
+            ));
+        }
         return Err(format!("its members use the {theirs} assignor, and kafka.assignor is {ours}"));
     }
     let session = session_timeout(kafka);

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::blocking;
-use super::reading::Start;
+use super::assignment::Start;
+use super::blocking::blocking;
 use crate::app::App;
 use crate::config::Settings;
 use crate::engine::Bookmark;
 use crate::engine::ledger::{self, Identity};
 use crate::kafka::{At, Client, Consumer, Error, Subscription};
-use crate::payload::Origin;
+use crate::payload::TopicPartition;
 use crate::telemetry::may_log;
 
 /// How long a new group that starts from the log's end waits for a partition whose end cannot be had.
@@ -67,20 +67,24 @@ pub(super) async fn prepare(
 /// is read from its beginning.
 fn commit_latest(settings: &Settings, client: &Client, is_patient: bool) -> Result<(), Error> {
     let subscription = client.subscription(&settings.kafka.topics)?;
-    let starts = look_up(client, &subscription.origins())?;
+    let starts = look_up(client, &subscription.topic_partitions())?;
     if starts.iter().any(|start| start.committed.is_some()) {
         return Ok(());
     }
     let reach = client.reach(&subscription.readable, |_| true);
-    let ends: HashMap<Origin, Bookmark> = match is_patient {
+    let ends: HashMap<TopicPartition, Bookmark> = match is_patient {
         true => client.all_offsets(&reach.all()?, At::StableEnd)?,
         false => client.known_offsets(&reach.reached, At::StableEnd),
     };
     let mut commits = Vec::new();
-    for Start { origin, identity, .. } in &starts {
-        match ends.get(origin) {
-            Some(&end) => commits.push((origin, end, ledger::encode(*identity, end.offset, std::iter::empty()))),
-            None => tracing::warn!(%origin, "its leader does not tell its end, so it will be read from its start"),
+    for Start { topic_partition, identity, .. } in &starts {
+        match ends.get(topic_partition) {
+            Some(&end) => {
+                commits.push((topic_partition, end, ledger::encode(*identity, end.offset, std::iter::empty())))
+            }
+            None => {
+                tracing::warn!(%topic_partition, "its leader does not tell its end, so it will be read from its start")
+            }
         }
     }
     if commits.is_empty() {
@@ -88,7 +92,9 @@ fn commit_latest(settings: &Settings, client: &Client, is_patient: bool) -> Resu
     }
     let attempt = |with_ledger| {
         client.commit_now(
-            commits.iter().map(|(origin, end, ledger)| (*origin, *end, if with_ledger { ledger } else { "" })),
+            commits
+                .iter()
+                .map(|(topic_partition, end, ledger)| (*topic_partition, *end, if with_ledger { ledger } else { "" })),
         )
     };
     match attempt(true).or_else(|_| attempt(false)) {
@@ -101,19 +107,20 @@ fn commit_latest(settings: &Settings, client: &Client, is_patient: bool) -> Resu
 }
 
 /// Each partition's commit, and the identity that its ledger must have.
-pub(super) fn look_up(client: &Client, origins: &[Origin]) -> Result<Vec<Start>, Error> {
-    if origins.is_empty() {
+pub(super) fn look_up(client: &Client, topic_partitions: &[TopicPartition]) -> Result<Vec<Start>, Error> {
+    if topic_partitions.is_empty() {
         return Ok(Vec::new());
     }
-    let topic_ids: HashMap<_, _> = client.topics_of(origins)?.into_iter().map(|topic| (topic.name, topic.id)).collect();
+    let topic_ids: HashMap<_, _> =
+        client.topics_of(topic_partitions)?.into_iter().map(|topic| (topic.name, topic.id)).collect();
     let cluster = client.cluster_id();
-    let starts = client.committed(origins)?.into_iter().map(|position| {
-        let topic_id = topic_ids.get(&position.origin.topic).copied().unwrap_or(0);
+    let starts = client.committed(topic_partitions)?.into_iter().map(|position| {
+        let topic_id = topic_ids.get(&position.topic_partition.topic).copied().unwrap_or(0);
         let bookmark = Bookmark { offset: position.offset, leader_epoch: position.leader_epoch };
         Start {
-            identity: Identity::new(&cluster, &position.origin, topic_id),
+            identity: Identity::new(&cluster, &position.topic_partition, topic_id),
             committed: (position.offset >= 0).then_some((bookmark, position.metadata)),
-            origin: position.origin,
+            topic_partition: position.topic_partition,
             end: None,
         }
     });

@@ -1,4 +1,4 @@
-//! Work that must not hold up the loop: assembling messages and writing dead letters.
+//! Work that must not hold up the loop: decoding messages and writing dead letters.
 
 use std::sync::Arc;
 
@@ -6,20 +6,21 @@ use anyhow::Context;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::pipeline::Event;
-use super::selection::Selection;
-use super::{blocking, epoch_millis, setup};
+use super::blocking::blocking;
+use super::event::Event;
+use super::setup;
 use crate::config::Settings;
-use crate::engine::{Assembly, DeadLetter};
-use crate::kafka::{self, Connector, Producer, Rereader, Sending};
+use crate::engine::{DeadLetter, Decoding};
+use crate::kafka::{self, Connector, Producer, Rereader, Sending, epoch_millis};
 use crate::payload::dead_letter::Label;
-use crate::payload::{Assembler, Content, Origin, Reread};
+use crate::payload::{Assembler, Content, Reread, TopicPartition};
+use crate::replay::{Replay, View};
 
 const DEAD_LETTER_THREADS: usize = 4;
 
 pub(super) struct Jobs {
     pub assembler: Arc<Assembler>,
-    pub selection: Selection,
+    replay: Option<Replay>,
     rereader: Rereader,
     producer: Arc<Producer>,
     dead_letter_topic: String,
@@ -35,12 +36,12 @@ impl Jobs {
     pub fn new(
         settings: &Settings,
         connector: &Arc<Connector>,
-        selection: Selection,
+        replay: Option<Replay>,
         events: UnboundedSender<Event>,
     ) -> Self {
         Self {
             assembler: setup::assembler(settings),
-            selection,
+            replay,
             rereader: Rereader::new(connector.clone()),
             producer: Producer::new(connector.clone()),
             dead_letter_topic: settings.dead_letter.topic.clone().unwrap_or_default(),
@@ -52,8 +53,8 @@ impl Jobs {
         }
     }
 
-    /// Gives each of the pool's threads a share. What is assembled ahead stays with the message that it follows.
-    pub fn assemble(self: &Arc<Self>, mut messages: Vec<Assembly>) {
+    /// Gives each of the pool's threads a share. What is decoded ahead stays with the message that it follows.
+    pub fn decode(self: &Arc<Self>, mut messages: Vec<Decoding>) {
         let share = messages.len().div_ceil(self.threads);
         while let Some(start) = messages
             .len()
@@ -61,51 +62,51 @@ impl Jobs {
             .and_then(|latest| messages[..=latest].iter().rposition(|message| !message.ahead))
             .filter(|&start| start > 0)
         {
-            self.assemble_together(messages.split_off(start));
+            self.decode_together(messages.split_off(start));
         }
-        self.assemble_together(messages);
+        self.decode_together(messages);
     }
 
     /// Small messages are done in one task, and each large one on a thread of its own.
-    fn assemble_together(self: &Arc<Self>, messages: Vec<Assembly>) {
+    fn decode_together(self: &Arc<Self>, messages: Vec<Decoding>) {
         let jobs = self.clone();
         tokio::spawn(async move {
             let mut done = Vec::with_capacity(messages.len());
             for message in messages {
                 match jobs.assembler.assemble_small(&message.content) {
-                    Some(result) => done.push((message.id, result)),
+                    Some(result) => done.push((message.ticket, result)),
                     None if message.ahead => {}
-                    None => drop(tokio::spawn(jobs.clone().assemble_large(message))),
+                    None => drop(tokio::spawn(jobs.clone().decode_large(message))),
                 }
             }
-            jobs.report(Event::Assembled(done));
+            jobs.report(Event::Decoded(done));
         });
     }
 
-    async fn assemble_large(self: Arc<Self>, Assembly { id, source, content, .. }: Assembly) {
+    async fn decode_large(self: Arc<Self>, Decoding { ticket, source, content, .. }: Decoding) {
         let _permit = self.decoders.acquire().await;
         let jobs = self.clone();
         let result =
             blocking(move || jobs.rereading(&source, |reread| jobs.assembler.assemble(&content, reread))).await;
-        self.report(Event::Assembled(vec![(id, result)]));
+        self.report(Event::Decoded(vec![(ticket, result)]));
     }
 
-    fn rereading<T>(&self, source: &Origin, work: impl FnOnce(&mut Reread) -> T) -> T {
+    fn rereading<T>(&self, source: &TopicPartition, work: impl FnOnce(&mut Reread) -> T) -> T {
         let mut cursor = self.rereader.open(source);
-        work(&mut |offset| Ok(cursor.read(offset)?.map(|record| self.selection.view(record).0)))
+        work(&mut |offset| Ok(cursor.read(offset)?.map(|record| View::of(self.replay.as_ref(), record).record)))
     }
 
     pub fn dead_letter(self: &Arc<Self>, letter: DeadLetter) {
         let jobs = self.clone();
         tokio::spawn(async move {
-            let id = letter.id;
+            let ticket = letter.ticket;
             let letter = Arc::new(letter);
             let mut result = jobs.write_dead_letter(&letter, false).await;
             // The topic's limit is lower than it was taken to be.
             if result.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(kafka::Error::is_too_large)) {
                 result = jobs.write_dead_letter(&letter, true).await;
             }
-            jobs.report(Event::DeadLettered(id, result.map_err(|error| format!("dead_letter.topic: {error}"))));
+            jobs.report(Event::Produced(ticket, result.map_err(|error| format!("dead_letter.topic: {error}"))));
         });
     }
 
@@ -119,12 +120,12 @@ impl Jobs {
     }
 
     fn queue_dead_letter(&self, letter: &DeadLetter, compressed: bool) -> anyhow::Result<Sending> {
-        let DeadLetter { source, content, reason, detail, attempts, .. } = letter;
+        let DeadLetter { source, content, defect, attempts, .. } = letter;
         let (offset, timestamp) = content.coordinates();
         let label = Label {
-            reason: reason.name().into(),
-            detail: detail.clone(),
-            origin: Origin::clone(source),
+            reason: defect.reason.name().into(),
+            detail: defect.detail.clone(),
+            topic_partition: TopicPartition::clone(source),
             offset,
             timestamp,
             group: self.group.clone(),
@@ -145,7 +146,7 @@ impl Jobs {
                     sending.make_room(part.record_size + label.size());
                     match part.load(reread)? {
                         Some(record) => sending.send(partition, &record, &label, now)?,
-                        None => tracing::warn!(origin = %source, offset = part.offset, "a chunk left the log before it could be dead-lettered"),
+                        None => tracing::warn!(topic_partition = %source, offset = part.offset, "a chunk left the log before it could be dead-lettered"),
                     }
                 }
                 anyhow::Ok(())

@@ -3,47 +3,59 @@
 use tracing::{error, info, warn};
 
 use crate::app::App;
-use crate::engine::{Fate, Notice};
+use crate::engine::{Dependency, Happened, Notice, OutageStatus};
 use crate::telemetry::may_log;
 
 pub(super) fn log(notice: &Notice, app: &App) {
     match notice {
-        Notice::Message { fate, origin, offset, chunk_offsets, attempts, error } => {
-            let (what, reason) = match fate {
-                Fate::Retried => ("a message failed and will be tried again", None),
-                Fate::Held => {
+        Notice::Message { happened, topic_partition, offset, chunk_offsets, attempts, error } => {
+            let (what, reason) = match happened {
+                Happened::Retried => ("a message failed and will be tried again", None),
+                Happened::Held => {
                     ("a message is held, and holds the commit: mend the app, set dead_letter.topic, or skip it", None)
                 }
-                Fate::DeadLettered(reason) => ("a message went to the dead-letter topic", Some(reason.name())),
-                Fate::DeadLetterFailed => ("a dead letter was not written; the commit holds until it is", None),
-                Fate::Discarded(reason) => ("a message was settled without being delivered", Some(reason.name())),
-                Fate::SetAside => ("a message failed in this replay", None),
+                Happened::DeadLettered(reason) => ("a message went to the dead-letter topic", Some(reason.name())),
+                Happened::DeadLetterFailed => ("a dead letter was not written; the commit holds until it is", None),
+                Happened::Discarded(reason) => ("a message was settled without being delivered", Some(reason.name())),
+                Happened::LeftPending => ("a message failed in this replay", None),
             };
             let (topic, partition, error) =
-                (&*origin.topic, origin.partition, Some(&**error).filter(|error| !error.is_empty()));
+                (&*topic_partition.topic, topic_partition.partition, Some(&**error).filter(|error| !error.is_empty()));
             // Nothing else tells of these records, so none of their lines is left out.
-            if !matches!(fate, Fate::SetAside | Fate::Discarded(_)) && !may_log(what) {
+            if !matches!(happened, Happened::LeftPending | Happened::Discarded(_)) && !may_log(what) {
                 return;
             }
             let chunks = (!chunk_offsets.is_empty()).then(|| spans(chunk_offsets));
-            match fate {
-                Fate::Held | Fate::DeadLetterFailed => error!(topic, partition, offset, attempts, error, "{what}"),
+            match happened {
+                Happened::Held | Happened::DeadLetterFailed => {
+                    error!(topic, partition, offset, attempts, error, "{what}")
+                }
                 _ => warn!(topic, partition, offset, chunks, attempts, reason, error, "{what}"),
             }
         }
-        Notice::OutageBegan { endpoint, error } if may_log("outage began") => {
-            error!(url = %app.name(*endpoint), %error, "outage: the app is down or turns everything away; records wait until a probe succeeds");
+        Notice::Outage(OutageStatus { of, latest, advice }) if may_log("outage") => {
+            error!(of = %dependency_name(of, app), error = %latest, "outage: records wait until one gets through; {advice}");
         }
-        Notice::OutageEnded { endpoint } if may_log("outage ended") => {
-            info!(url = %app.name(*endpoint), "the outage is over")
+        Notice::OutageEnded(of) if may_log("outage ended") => {
+            info!(of = %dependency_name(of, app), "the outage is over")
         }
-        Notice::Rewound { origin, why } if may_log("partition read again") => {
-            warn!(%origin, "reading the partition again: {why}")
+        Notice::TooManyPartials(topic_partition) if may_log("too many partial messages") => {
+            error!(%topic_partition, "too many messages lack chunks, so this partition waits: raise buffer.size, set dead_letter.topic, or skip them");
         }
-        Notice::DrainCutShort { origin, open, committed } if may_log("drain cut short") => {
-            warn!(%origin, open, committed, "the drain did not finish within drain.timeout; the next owner may repeat some records");
+        Notice::Rewound { topic_partition, why } if may_log("partition read again") => {
+            warn!(%topic_partition, "reading the partition again: {why}")
+        }
+        Notice::DrainCutShort { topic_partition, open, committed } if may_log("drain cut short") => {
+            warn!(%topic_partition, open, committed, "the drain did not finish within drain.timeout; the next owner may repeat some records");
         }
         _ => {}
+    }
+}
+
+pub(super) fn dependency_name(dependency: &Dependency, app: &App) -> String {
+    match dependency {
+        Dependency::App(endpoint) => format!("app {}", app.name(*endpoint)),
+        Dependency::Codec(topic) => format!("topic {topic}"),
     }
 }
 

@@ -7,64 +7,42 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::{Instant, Sleep};
 
+use super::event::Event;
 use super::jobs::Jobs;
-use super::reading::Assignment;
-use super::selection::Selection;
-use super::steering::{Change, Steering, make_changes};
-use super::{blocking, notices, setup};
-use crate::app::{Answered, App, Replaying, Workers};
+use super::reading::Reader;
+use super::{notices, setup};
+use crate::app::{App, Workers};
 use crate::config::Settings;
-use crate::engine::{Action, Commit, CommitResult, Engine, MessageId, Time};
+use crate::engine::{Action, Commit, CommitResult, Engine, Time};
+use crate::intake::Intake;
 use crate::kafka::{self, Connector, Consumer, Position, Rebalance};
-use crate::payload::{AssemblyError, Whole};
+use crate::replay::Replay;
 use crate::telemetry::{Metrics, may_log, summarise_repeats};
 
 /// The loop turns at least this often, which keeps the group's poll interval.
 const TICK: Duration = Duration::from_secs(1);
 /// Bytes read in one turn before the workers have theirs.
 const TURN_BYTES: usize = 1 << 20;
-/// How long reading waits for the disk. After that, records that need the spill are left to Kafka.
-const DISK_PATIENCE: Duration = Duration::from_secs(2);
-
-pub(super) enum Event {
-    /// One of the consumer's queues is no longer empty, or the disk has caught up a little.
-    Wake,
-    /// This consumer has made its changes.
-    Steered(Arc<Consumer>, anyhow::Result<()>),
-    Answered(Answered),
-    Assembled(Vec<(MessageId, Result<Whole, AssemblyError>)>),
-    DeadLettered(MessageId, Result<(), String>),
-}
-
-impl From<Answered> for Event {
-    fn from(answered: Answered) -> Self {
-        Self::Answered(answered)
-    }
-}
+/// What each record counts for in a turn, beside its bytes.
+const RECORD_COST: usize = 256;
 
 pub(super) struct Pipeline {
     pub engine: Engine,
+    pub reader: Reader,
     pub app: Arc<App>,
     pub jobs: Arc<Jobs>,
     pub metrics: Metrics,
-    pub assignment: Assignment,
     /// For the owner to answer, in order.
-    pub rebalances: VecDeque<Rebalance>,
+    rebalances: VecDeque<Rebalance>,
     /// The time of this turn.
-    pub now: Time,
-    pub(super) consumer: Option<Arc<Consumer>>,
-    pub(super) steering: Steering,
-    /// A change that the consumer could not make, for the owner to judge.
-    pub(super) steering_failure: Option<anyhow::Error>,
-    /// Since when records have waited for the disk.
-    pub(super) disk_behind_since: Option<Time>,
+    now: Time,
+    /// Whether the consumer's queue of records, and that of all else, may have something.
     records_waiting: bool,
     control_waiting: bool,
     workers: Workers<Event>,
-    sender: UnboundedSender<Event>,
     events: UnboundedReceiver<Event>,
     started: Instant,
     next_tick: Time,
@@ -72,31 +50,22 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(settings: &Settings, connector: &Arc<Connector>, selection: Selection) -> anyhow::Result<Self> {
-        let replaying = match selection {
-            Selection::All => Replaying::No,
-            Selection::Stretch { .. } => Replaying::Run(format!("{:016x}", fastrand::u64(..))),
-            Selection::DeadLetters { .. } => Replaying::DeadLetters,
-        };
-        let is_replay = replaying != Replaying::No;
-        let app = Arc::new(App::new(settings, replaying)?);
+    pub fn new(settings: &Settings, connector: &Arc<Connector>, replay: Option<&Replay>) -> anyhow::Result<Self> {
+        let app = Arc::new(App::new(settings, replay)?);
         let (sender, events) = unbounded_channel();
+        let jobs = Arc::new(Jobs::new(settings, connector, replay.cloned(), sender.clone()));
+        let intake = Intake { routes: app.routes.clone(), assembler: jobs.assembler.clone(), replay: replay.cloned() };
         Ok(Self {
-            engine: Engine::new(setup::rules(settings, app.targets.len(), is_replay), fastrand::u64(..)),
-            jobs: Arc::new(Jobs::new(settings, connector, selection, sender.clone())),
-            workers: Workers::new(app.clone(), sender.clone()),
+            engine: Engine::new(setup::rules(settings, app.targets.len(), replay), fastrand::u64(..)),
+            reader: Reader::new(intake, sender.clone()),
+            jobs,
+            workers: Workers::new(app.clone(), sender),
             app,
             metrics: Metrics::new()?,
-            assignment: Assignment::default(),
             rebalances: VecDeque::new(),
             now: Time::ZERO,
-            consumer: None,
-            steering: Steering::default(),
-            steering_failure: None,
-            disk_behind_since: None,
             records_waiting: false,
             control_waiting: false,
-            sender,
             events,
             started: Instant::now(),
             next_tick: Time::ZERO,
@@ -104,18 +73,24 @@ impl Pipeline {
         })
     }
 
-    /// For a new consumer to call when it has something.
-    pub fn waker(&self) -> impl Fn() + Send + Sync + use<> {
-        let sender = self.sender.clone();
-        move || drop(sender.send(Event::Wake))
-    }
-
     pub fn set_consumer(&mut self, consumer: Option<Arc<Consumer>>) {
         self.engine.handle_commit(|_| CommitResult::Refused, self.now);
-        (self.consumer, self.assignment) = (consumer, Assignment::default());
-        (self.records_waiting, self.control_waiting) = (true, true);
-        (self.steering, self.steering_failure) = (Steering::default(), None);
+        self.reader.set_consumer(consumer);
         self.rebalances.clear();
+        self.wake();
+    }
+
+    fn wake(&mut self) {
+        self.records_waiting = true;
+        self.control_waiting = true;
+    }
+
+    pub fn next_rebalance(&mut self) -> Option<Rebalance> {
+        self.rebalances.pop_front()
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
     }
 
     pub fn instant(&self) -> std::time::Instant {
@@ -131,16 +106,21 @@ impl Pipeline {
             self.control_waiting = true;
             summarise_repeats();
         }
+        let Some(consumer) = self.reader.consumer().cloned() else {
+            self.records_waiting = false;
+            self.act_on_all();
+            return Ok(());
+        };
         if std::mem::take(&mut self.control_waiting) {
-            while let Some(event) = self.consumer.as_ref().and_then(|consumer| consumer.poll_control()) {
+            while let Some(event) = consumer.poll_control() {
                 self.handle_kafka(event)?;
             }
         }
-        self.disk_behind_since.take_if(|_| !self.jobs.assembler.store.is_behind());
+        self.reader.look_at_disk();
         let mut read = 0;
         loop {
             while read < TURN_BYTES && self.can_read() {
-                match self.consumer.as_ref().and_then(|consumer| consumer.poll_records(Duration::ZERO)) {
+                match consumer.poll_records(Duration::ZERO) {
                     Some(event) => read += self.handle_kafka(event)?,
                     None => {
                         self.records_waiting = false;
@@ -148,9 +128,7 @@ impl Pipeline {
                     }
                 }
             }
-            while let Some(action) = self.engine.poll_action(self.now) {
-                self.act(action);
-            }
+            self.act_on_all();
             if read >= TURN_BYTES || !self.can_read() {
                 return Ok(());
             }
@@ -158,25 +136,12 @@ impl Pipeline {
     }
 
     fn can_read(&self) -> bool {
-        let waits_for_disk = self.disk_behind_since.is_some_and(|since| self.now < since + DISK_PATIENCE);
-        self.records_waiting && self.steering.is_settled() && !waits_for_disk && self.engine.wants_records()
-    }
-
-    fn steer(&mut self) {
-        if let Some(changes) = self.steering.begin()
-            && let Some(consumer) = self.consumer.clone()
-        {
-            let sender = self.sender.clone();
-            tokio::spawn(blocking(move || {
-                let result = make_changes(&consumer, changes);
-                let _ended = sender.send(Event::Steered(consumer, result));
-            }));
-        }
+        self.records_waiting && self.reader.is_ready(self.now) && self.engine.wants_records()
     }
 
     /// Waits for something to happen, and tells the engine. It may be cancelled.
     pub async fn wait(&mut self) {
-        self.steer();
+        self.reader.steer();
         let mut event = None;
         if self.can_read() {
             tokio::task::yield_now().await;
@@ -200,30 +165,27 @@ impl Pipeline {
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Wake => (self.records_waiting, self.control_waiting) = (true, true),
-            Event::Steered(consumer, result) => {
-                if self.consumer.as_ref().is_some_and(|current| Arc::ptr_eq(current, &consumer)) {
-                    self.steering.finish();
-                    self.steering_failure = result.err();
-                }
-            }
+            Event::Wake => self.wake(),
+            Event::Steered(consumer, result) => self.reader.steered(&consumer, result),
             Event::Answered(answered) => {
                 self.workers.release(&answered);
                 self.metrics.answered(&answered.answer, self.now - answered.request.sent_at);
                 self.engine.handle_answer(answered.request, &answered.answer, self.now);
             }
-            Event::Assembled(results) => {
-                results.into_iter().for_each(|(id, result)| self.engine.handle_assembled(id, result, self.now));
+            Event::Decoded(results) => {
+                results.into_iter().for_each(|(ticket, result)| self.engine.handle_decoded(ticket, result, self.now));
             }
-            Event::DeadLettered(id, result) => self.engine.handle_dead_letter(id, result, self.now),
+            Event::Produced(ticket, result) => self.engine.handle_produced(ticket, result, self.now),
         }
     }
 
     /// Gives the bytes that it read.
     fn handle_kafka(&mut self, event: kafka::Event) -> anyhow::Result<usize> {
         match event {
-            kafka::Event::Record(fetched) => return Ok(self.take_record(&fetched)),
-            kafka::Event::End(end) => self.take_end(&end),
+            kafka::Event::Record(fetched) => {
+                return Ok(RECORD_COST + self.reader.take_record(&fetched, &mut self.engine, self.now));
+            }
+            kafka::Event::End(end) => self.reader.take_end(&end, &mut self.engine, self.now),
             kafka::Event::Rebalance(rebalance) => self.rebalances.push_back(rebalance),
             kafka::Event::Committed(refused) => self.handle_commit(&refused),
             kafka::Event::Trouble(error) if may_log("kafka: consumer") => tracing::error!("kafka: {error}"),
@@ -233,55 +195,52 @@ impl Pipeline {
         Ok(0)
     }
 
+    fn act_on_all(&mut self) {
+        while let Some(action) = self.engine.poll_action(self.now) {
+            self.act(action);
+        }
+    }
+
     fn act(&mut self, action: Action) {
         match action {
             Action::Send(request) => self.workers.send(request),
-            Action::Assemble(messages) => self.jobs.assemble(messages),
-            Action::DeadLetter(letter) => self.jobs.dead_letter(*letter),
+            Action::Decode(messages) => self.jobs.decode(messages),
+            Action::Produce(letter) => self.jobs.dead_letter(*letter),
             Action::Commit(commits) => self.commit(&commits),
-            Action::Pause(id) => self.set_paused(id, true),
-            Action::Resume(id) => self.set_paused(id, false),
-            Action::Seek(id, place) => {
-                if let Some(origin) = self.assignment.origin(id) {
-                    self.steering.push(Change::Seek(origin.clone(), place));
-                }
-            }
+            Action::Pause(id) => self.reader.set_paused(id, true),
+            Action::Resume(id) => self.reader.set_paused(id, false),
+            Action::Seek(id, place) => self.reader.seek(id, place),
             Action::Notify(notice) => notices::log(&notice, &self.app),
         }
     }
 
     fn commit(&mut self, commits: &[Commit]) {
-        let result = match &self.consumer {
-            _ if matches!(self.jobs.selection, Selection::Stretch { .. }) => CommitResult::Accepted,
-            Some(consumer) if !consumer.assignment_lost() => {
-                match consumer
-                    .commit(commits.iter().map(|commit| (&*commit.origin, commit.bookmark, &*commit.metadata)))
-                {
-                    Ok(()) => return,
-                    Err(_) => CommitResult::Refused,
-                }
-            }
-            // The revoke that follows says which partitions are lost; it need not be all.
-            _ => CommitResult::Refused,
-        };
-        self.engine.handle_commit(|_| result, self.now);
+        let offsets = commits.iter().map(|commit| (&*commit.topic_partition, commit.bookmark, &*commit.metadata));
+        // When an assignment is lost, the revoke that follows says which partitions are; it need not be all.
+        let consumer = self.reader.consumer().filter(|consumer| !consumer.assignment_lost());
+        if consumer.is_none_or(|consumer| consumer.commit(offsets).is_err()) {
+            self.engine.handle_commit(|_| CommitResult::Refused, self.now);
+        }
     }
 
     fn handle_commit(&mut self, refused: &[(Position, CommitResult)]) {
-        if let Some((Position { origin, error: Some(error), .. }, result)) = refused.first() {
+        if let Some((Position { topic_partition, error: Some(error), .. }, result)) = refused.first() {
             match result {
                 CommitResult::MetadataTooLarge => {
-                    tracing::warn!(%origin, "the broker refuses the ledger (offset.metadata.max.bytes); a restart may repeat more");
+                    tracing::warn!(%topic_partition, "the broker refuses the ledger (offset.metadata.max.bytes); a restart may repeat more");
                 }
-                _ if error.is_group_in_use() => tracing::debug!(%origin, %error, "a commit met a rebalance"),
+                _ if error.is_group_in_use() => tracing::debug!(%topic_partition, %error, "a commit met a rebalance"),
                 _ if may_log("commit refused") => {
-                    tracing::warn!(%origin, %error, "a commit was refused; it will be made again")
+                    tracing::warn!(%topic_partition, %error, "a commit was refused; it will be made again")
                 }
                 _ => {}
             }
         }
         let refused: std::collections::HashMap<_, _> =
-            refused.iter().map(|(position, result)| (&position.origin, *result)).collect();
-        self.engine.handle_commit(|origin| refused.get(origin).copied().unwrap_or(CommitResult::Accepted), self.now);
+            refused.iter().map(|(position, result)| (&position.topic_partition, *result)).collect();
+        self.engine.handle_commit(
+            |topic_partition| refused.get(topic_partition).copied().unwrap_or(CommitResult::Accepted),
+            self.now,
+        );
     }
 }

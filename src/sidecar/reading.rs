@@ -1,188 +1,204 @@
-//! From the consumer's partitions and records to the engine's.
+//! The pipeline's reading end: keeps the consumer on the partitions and offsets that the engine wants, and gives the
+//! engine their records.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::pipeline::Pipeline;
-use super::steering::Change;
-use crate::engine::ledger::Identity;
-use crate::engine::{Arrival, Bookmark, KeyHash, PartitionId, Shape, Wanted};
-use crate::kafka::{Fetched, Position};
-use crate::payload::{Defect, Origin, Part, Reason, Record};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::assignment::{Assignment, Start};
+use super::blocking::blocking;
+use super::event::Event;
+use super::steering::{Change, Steering, make_changes};
+use crate::engine::{Bookmark, Engine, PartitionId, Time};
+use crate::intake::{Incoming, Intake};
+use crate::kafka::{Consumer, Fetched, Position};
+use crate::payload::{Part, TopicPartition};
 use crate::telemetry::may_log;
 
-/// What each record counts for in a turn, beside its bytes.
-const RECORD_COST: usize = 256;
+/// How long reading waits for the disk. After that, records that need the spill are left to Kafka.
+const DISK_PATIENCE: Duration = Duration::from_secs(2);
 
-/// A partition to take on.
-pub(super) struct Start {
-    pub origin: Origin,
-    pub identity: Identity,
-    pub committed: Option<(Bookmark, Vec<u8>)>,
-    /// Where a replay stops.
-    pub end: Option<i64>,
+pub(super) struct Reader {
+    intake: Intake,
+    consumer: Option<Arc<Consumer>>,
+    assignment: Assignment,
+    steering: Steering,
+    /// A change that the consumer could not make.
+    failure: Option<anyhow::Error>,
+    /// Since when records have waited for the disk.
+    disk_behind_since: Option<Time>,
+    expired_records: u64,
+    events: UnboundedSender<Event>,
 }
 
-struct Entry {
-    origin: Origin,
-    end: i64,
-    paused: bool,
-}
-
-/// The partitions that are being read.
-#[derive(Default)]
-pub(super) struct Assignment {
-    entries: slotmap::SecondaryMap<PartitionId, Entry>,
-    ids: HashMap<Origin, PartitionId>,
-    /// Records come in runs of one partition.
-    last: Option<PartitionId>,
-}
-
-impl Assignment {
-    pub fn ids(&self) -> impl Iterator<Item = PartitionId> {
-        self.entries.keys()
-    }
-
-    pub fn id(&self, origin: &Origin) -> Option<PartitionId> {
-        self.ids.get(origin).copied()
-    }
-
-    pub fn origin(&self, id: PartitionId) -> Option<&Origin> {
-        self.entries.get(id).map(|entry| &entry.origin)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
-    }
-
-    fn find(&mut self, topic: &[u8], partition: i32) -> Option<PartitionId> {
-        let is_it = |origin: &Origin| origin.partition == partition && origin.topic.as_bytes() == topic;
-        if !self.last.and_then(|id| self.origin(id)).is_some_and(is_it) {
-            self.last = self.id(&Origin { topic: String::from_utf8_lossy(topic).into(), partition });
+impl Reader {
+    pub fn new(intake: Intake, events: UnboundedSender<Event>) -> Self {
+        Self {
+            intake,
+            consumer: None,
+            assignment: Assignment::default(),
+            steering: Steering::default(),
+            failure: None,
+            disk_behind_since: None,
+            expired_records: 0,
+            events,
         }
-        self.last
     }
 
-    fn remove(&mut self, id: PartitionId) -> Option<Entry> {
-        self.entries.remove(id).inspect(|entry| {
-            self.ids.remove(&entry.origin);
-        })
+    pub fn consumer(&self) -> Option<&Arc<Consumer>> {
+        self.consumer.as_ref()
     }
-}
 
-impl Pipeline {
+    pub fn set_consumer(&mut self, consumer: Option<Arc<Consumer>>) {
+        self.consumer = consumer;
+        self.assignment = Assignment::default();
+        self.steering = Steering::default();
+        self.failure = None;
+    }
+
+    pub fn assignment(&self) -> &Assignment {
+        &self.assignment
+    }
+
+    /// Offsets that retention removed before they were read.
+    pub fn expired_records(&self) -> u64 {
+        self.expired_records
+    }
+
+    /// For a consumer or the disk to call when it has something.
+    pub fn waker(&self) -> impl Fn() + Send + Sync + use<> {
+        let events = self.events.clone();
+        move || drop(events.send(Event::Wake))
+    }
+
+    // Steering the consumer.
+
+    pub fn change(&mut self, change: Change) {
+        self.steering.push(change);
+    }
+
+    /// Has the changes so far made, on a thread where they may block.
+    pub fn steer(&mut self) {
+        if let Some(changes) = self.steering.begin()
+            && let Some(consumer) = self.consumer.clone()
+        {
+            let events = self.events.clone();
+            tokio::spawn(blocking(move || {
+                let result = make_changes(&consumer, changes);
+                let _ended = events.send(Event::Steered(consumer, result));
+            }));
+        }
+    }
+
+    pub fn steered(&mut self, consumer: &Arc<Consumer>, result: anyhow::Result<()>) {
+        if self.consumer.as_ref().is_some_and(|current| Arc::ptr_eq(current, consumer)) {
+            self.steering.finish();
+            self.failure = result.err();
+        }
+    }
+
+    pub fn take_failure(&mut self) -> Option<anyhow::Error> {
+        self.failure.take()
+    }
+
     /// Gives the partitions to the engine, and has the consumer read each from where the engine says.
-    pub fn assign(&mut self, starts: Vec<Start>) {
-        let (mut offsets, mut empty) = (Vec::new(), Vec::new());
-        for Start { origin, identity, committed, end } in starts {
+    pub fn assign(&mut self, starts: Vec<Start>, engine: &mut Engine) {
+        let mut offsets = Vec::new();
+        for Start { topic_partition, identity, committed, end } in starts {
             let committed = committed.as_ref().map(|(bookmark, metadata)| (*bookmark, &metadata[..]));
-            let (id, offset) = self.engine.assign(origin.clone(), identity, committed);
-            self.assignment.ids.insert(origin.clone(), id);
-            self.assignment
-                .entries
-                .insert(id, Entry { origin: origin.clone(), end: end.unwrap_or(i64::MAX), paused: false });
-            match end {
-                Some(end) if offset.unwrap_or(0) >= end => empty.push(id),
-                _ => offsets.push((origin, offset)),
+            let (id, offset) = engine.assign(topic_partition.clone(), identity, committed);
+            let end = end.unwrap_or(i64::MAX);
+            if offset.unwrap_or(0) < end {
+                self.assignment.insert(id, topic_partition.clone(), end);
+                offsets.push((topic_partition, offset));
             }
         }
-        empty.into_iter().for_each(|id| drop(self.assignment.remove(id)));
-        self.steering.push(Change::Assign(offsets));
+        self.change(Change::Assign(offsets));
     }
 
     /// Has the consumer let go of partitions that the engine is done with.
-    pub fn unassign(&mut self, origins: Vec<Origin>) {
-        for origin in &origins {
-            if self.assignment.id(origin).and_then(|id| self.assignment.remove(id)).is_some_and(|entry| entry.paused) {
-                self.steering.push(Change::Resume(origin.clone()));
+    pub fn unassign(&mut self, topic_partitions: Vec<TopicPartition>) {
+        for topic_partition in &topic_partitions {
+            // The client would remember the pause, should the partition come back.
+            if self.assignment.remove(topic_partition).is_some_and(|entry| entry.is_paused) {
+                self.change(Change::Resume(topic_partition.clone()));
             }
         }
-        self.steering.push(Change::Unassign(origins));
+        self.change(Change::Unassign(topic_partitions));
     }
 
-    pub(super) fn set_paused(&mut self, id: PartitionId, paused: bool) {
-        let Some(entry) = self.assignment.entries.get_mut(id) else { return };
-        tracing::debug!(origin = %entry.origin, paused, "a partition's share of the buffer");
-        entry.paused = paused;
-        let origin = entry.origin.clone();
-        self.steering.push(if paused { Change::Pause(origin) } else { Change::Resume(origin) });
+    pub fn set_paused(&mut self, id: PartitionId, paused: bool) {
+        let Some(topic_partition) = self.assignment.set_paused(id, paused).cloned() else { return };
+        tracing::debug!(%topic_partition, paused, "a partition's share of the buffer");
+        self.change(if paused { Change::Pause(topic_partition) } else { Change::Resume(topic_partition) });
     }
 
-    /// Gives what it counts for in a turn.
-    pub(super) fn take_record(&mut self, fetched: &Fetched) -> usize {
-        let Some(id) = self.assignment.find(fetched.topic(), fetched.partition()) else { return RECORD_COST };
-        let end = self.assignment.entries[id].end;
-        if fetched.offset() >= end {
-            self.stop_reading(id);
-            return RECORD_COST;
+    pub fn seek(&mut self, id: PartitionId, place: Option<Bookmark>) {
+        if let Some(topic_partition) = self.assignment.topic_partition(id) {
+            self.change(Change::Seek(topic_partition.clone(), place));
         }
-        let (record, readable) = fetched.copy();
+    }
+
+    // Records.
+
+    pub fn look_at_disk(&mut self) {
+        self.disk_behind_since.take_if(|_| !self.intake.assembler.store.is_behind());
+    }
+
+    pub fn is_ready(&self, now: Time) -> bool {
+        self.steering.is_settled() && self.disk_behind_since.is_none_or(|since| now >= since + DISK_PATIENCE)
+    }
+
+    /// Gives the record's size.
+    pub fn take_record(&mut self, fetched: &Fetched, engine: &mut Engine, now: Time) -> usize {
+        let Some(id) = self.assignment.find(fetched.topic(), fetched.partition()) else { return 0 };
+        let entry = self.assignment.get(id);
+        let end = entry.end;
+        if fetched.offset() >= end {
+            self.stop_reading(id, engine, now);
+            return 0;
+        }
+        let (record, is_readable) = fetched.copy();
         let size = record.size();
-        let arrival = self.arrival(id, record, fetched.leader_epoch(), readable);
-        let gap = self.engine.handle_record(id, arrival, self.now);
+        let incoming = Incoming { record, leader_epoch: fetched.leader_epoch(), is_readable };
+        let mut is_disk_behind = false;
+        let arrival =
+            self.intake.arrival(&entry.topic_partition, incoming, engine, |part| is_disk_behind = self.store(part));
+        if is_disk_behind {
+            self.disk_behind_since.get_or_insert(now);
+        }
+        let gap = engine.handle_record(id, arrival, now);
         self.count_expired(id, gap);
         // The engine may have asked for the record again instead.
-        if fetched.offset() == end - 1 && self.engine.position(id) == Some(end) {
-            self.stop_reading(id);
+        if fetched.offset() == end - 1 && engine.position(id) == Some(end) {
+            self.stop_reading(id, engine, now);
         }
-        size + RECORD_COST
+        size
     }
 
-    pub(super) fn take_end(&mut self, end: &Position) {
-        let Some(id) = self.assignment.id(&end.origin) else { return };
-        if end.offset >= self.assignment.entries[id].end {
-            return self.stop_reading(id);
+    pub fn take_end(&mut self, end: &Position, engine: &mut Engine, now: Time) {
+        let Some(id) = self.assignment.id(&end.topic_partition) else { return };
+        if end.offset >= self.assignment.get(id).end {
+            return self.stop_reading(id, engine, now);
         }
-        let gap = self.engine.handle_end(id, end.offset);
+        let gap = engine.handle_end(id, end.offset, now);
         self.count_expired(id, gap);
     }
 
     /// A replay has read all that it came for in this partition.
-    fn stop_reading(&mut self, id: PartitionId) {
-        let entry = &self.assignment.entries[id];
-        let origin = entry.origin.clone();
-        self.engine.handle_end(id, entry.end);
-        self.engine.handle_last(id, self.now);
-        self.unassign(vec![origin]);
+    fn stop_reading(&mut self, id: PartitionId, engine: &mut Engine, now: Time) {
+        let entry = self.assignment.get(id);
+        engine.handle_end(id, entry.end, now);
+        engine.handle_last(id, now);
+        self.unassign(vec![entry.topic_partition.clone()]);
     }
 
-    fn arrival(&mut self, id: PartitionId, record: Record, leader_epoch: Option<i32>, readable: bool) -> Arrival {
-        let (offset, timestamp) = (record.offset, record.timestamp);
-        let (record, origin, wanted) = self.jobs.selection.view(record);
-        let topic = &origin.as_deref().unwrap_or(&self.assignment.entries[id].origin).topic;
-        let (key, route) = (record.key().map(KeyHash::of), self.app.route(topic, &record));
-        if route.is_none() && wanted == Wanted::Yes {
-            let partition = origin.as_deref().unwrap_or(&self.assignment.entries[id].origin).partition;
-            tracing::debug!(topic = &**topic, partition, offset = record.offset, "a route drops a record");
-        }
-        let assembler = &self.jobs.assembler;
-        let chunk = match readable {
-            true => assembler.format.parse(&record),
-            false => Err(Defect::new(Reason::TooLarge, "its headers are too many to read")),
-        };
-        let has_room = !self.engine.buffer_is_full(record.size()) || wanted != Wanted::Yes;
-        let shape = match chunk {
-            Ok(None) if has_room && assembler.is_plain(&record) => Shape::Plain(record),
-            Ok(Some(mut chunk)) => {
-                // Dead letters of many partitions meet in one, and all of a message's share their coordinates.
-                if let Some(origin) = &origin {
-                    let place = (Arc::as_ref(origin), assembler.format.ids_repeat().then_some(record.offset));
-                    chunk.id.extend(format!("{place:?}").bytes());
-                }
-                Shape::Chunk(self.stored(Part::new(offset, record, chunk.prefix)), chunk)
-            }
-            single => {
-                let part = Part::new(offset, record, 0);
-                Shape::Single(if has_room { part } else { self.stored(part) }, single.err())
-            }
-        };
-        Arrival { offset, timestamp, leader_epoch, origin, key, route, wanted, shape }
-    }
-
-    fn stored(&mut self, mut part: Part) -> Part {
-        let (store, wake) = (&self.jobs.assembler.store, self.waker());
-        store.keep(&mut part, move |written| {
+    /// True if the disk has fallen behind.
+    fn store(&self, part: &mut Part) -> bool {
+        let (store, wake) = (&self.intake.assembler.store, self.waker());
+        store.keep(part, move |written| {
             if let Err(error) = written
                 && may_log("spill failed")
             {
@@ -190,21 +206,18 @@ impl Pipeline {
             }
             wake();
         });
-        if store.is_behind() {
-            self.disk_behind_since.get_or_insert(self.now);
-        }
-        part
+        store.is_behind()
     }
 
     /// Most gaps are transaction markers or compaction. One below the log's start is retention.
     fn count_expired(&mut self, id: PartitionId, gap: Option<Range<i64>>) {
         let Some((gap, consumer)) = gap.zip(self.consumer.as_ref()) else { return };
-        let origin = &self.assignment.entries[id].origin;
+        let topic_partition = &self.assignment.get(id).topic_partition;
         if let Some(start) =
-            consumer.log_start(origin).map(|start| start.min(gap.end)).filter(|&start| start > gap.start)
+            consumer.log_start(topic_partition).map(|start| start.min(gap.end)).filter(|&start| start > gap.start)
         {
-            self.metrics.expired_records += (start - gap.start) as u64;
-            let (topic, partition) = (&*origin.topic, origin.partition);
+            self.expired_records += (start - gap.start) as u64;
+            let (topic, partition) = (&*topic_partition.topic, topic_partition.partition);
             tracing::warn!(
                 topic,
                 partition,

@@ -6,6 +6,10 @@ use std::time::Duration;
 use crate::config::{ChunkSetting, Format, Settings};
 use crate::engine::{GiveUp, Rules};
 use crate::payload::{Assembler, ChunkFormat, Store};
+use crate::replay::Replay;
+
+/// However small the buffer, a few thousand messages may be waiting for chunks.
+const MIN_PARTIALS_SIZE: u64 = 4 << 20;
 
 pub(super) fn assembler(settings: &Settings) -> Arc<Assembler> {
     let Settings { payload, buffer, .. } = settings;
@@ -24,7 +28,7 @@ pub(super) fn chunk_format(settings: &Settings) -> ChunkFormat {
     }
 }
 
-pub(super) fn rules(settings: &Settings, endpoints: usize, is_replay: bool) -> Rules {
+pub(super) fn rules(settings: &Settings, endpoints: usize, replay: Option<&Replay>) -> Rules {
     let Settings { app, workers, retry, payload, .. } = settings;
     let batches = app.format == Format::Json;
     Rules {
@@ -41,16 +45,18 @@ pub(super) fn rules(settings: &Settings, endpoints: usize, is_replay: bool) -> R
         backoff: retry.backoff.0,
         max_backoff: settings.max_backoff(),
         // A replay loses nothing by giving up, and all of its messages may well be bad.
-        outage_after: if is_replay { usize::MAX } else { retry.outage_after },
+        outage_after: if replay.is_some() { usize::MAX } else { retry.outage_after },
         give_up: match settings.dead_letter.topic {
-            _ if is_replay => GiveUp::SetAside,
+            _ if replay.is_some() => GiveUp::LeavePending,
             Some(_) => GiveUp::DeadLetter,
             None => GiveUp::Never,
         },
         buffer_size: settings.buffer.size.0,
+        partials_size: settings.buffer.size.0.max(MIN_PARTIALS_SIZE),
         max_size: payload.max_size.0,
         chunk_timeout: payload.chunks.timeout.0,
         chunk_ids_repeat: chunk_format(settings).ids_repeat(),
+        commits: replay.is_none_or(|replay| replay.progress_group().is_some()),
         commit_interval: settings.commit.interval.0,
         drain_timeout: settings.drain_timeout(),
     }

@@ -7,16 +7,16 @@ use anyhow::Context;
 
 use crate::engine::Bookmark;
 use crate::kafka::{Consumer, Error};
-use crate::payload::Origin;
+use crate::payload::TopicPartition;
 
 pub(super) enum Change {
     Subscribe(BTreeSet<Arc<str>>),
     /// Each with its first offset; `None` is the log's start.
-    Assign(Vec<(Origin, Option<i64>)>),
-    Unassign(Vec<Origin>),
-    Pause(Origin),
-    Resume(Origin),
-    Seek(Origin, Option<Bookmark>),
+    Assign(Vec<(TopicPartition, Option<i64>)>),
+    Unassign(Vec<TopicPartition>),
+    Pause(TopicPartition),
+    Resume(TopicPartition),
+    Seek(TopicPartition, Option<Bookmark>),
     Close,
 }
 
@@ -64,17 +64,16 @@ fn make_change(consumer: &Consumer, change: Change) -> anyhow::Result<()> {
     match change {
         Change::Subscribe(topics) => consumer.subscribe(topics).context("cannot subscribe to kafka.topics"),
         Change::Assign(offsets) => consumer.assign(&offsets).context("cannot take the assignment"),
-        Change::Unassign(origins) => consumer.unassign(&origins).context("cannot give up the assignment"),
-        Change::Pause(origin) => {
-            unless_deleted(consumer.set_paused(&origin, true)).with_context(|| format!("cannot pause {origin}"))
+        Change::Unassign(topic_partitions) => {
+            consumer.unassign(&topic_partitions).context("cannot give up the assignment")
         }
-        Change::Resume(origin) => {
-            unless_deleted(consumer.set_paused(&origin, false)).with_context(|| format!("cannot resume {origin}"))
-        }
+        Change::Pause(topic_partition) => unless_deleted(consumer.set_paused(&topic_partition, true))
+            .with_context(|| format!("cannot pause {topic_partition}")),
+        Change::Resume(topic_partition) => unless_deleted(consumer.set_paused(&topic_partition, false))
+            .with_context(|| format!("cannot resume {topic_partition}")),
         // Reading on from anywhere else might skip records.
-        Change::Seek(origin, place) => {
-            unless_deleted(consumer.seek(&origin, place)).with_context(|| format!("cannot seek in {origin}"))
-        }
+        Change::Seek(topic_partition, place) => unless_deleted(consumer.seek(&topic_partition, place))
+            .with_context(|| format!("cannot seek in {topic_partition}")),
         Change::Close => consumer.close().context("cannot leave the group"),
     }
 }

@@ -5,26 +5,26 @@ use std::sync::Arc;
 
 use crate::engine::{Bookmark, Engine, PartitionId, Time};
 use crate::kafka::{At, Client, Error};
-use crate::payload::Origin;
+use crate::payload::TopicPartition;
 
 pub(super) struct Survey {
     asked_at: Time,
-    partitions: HashMap<Origin, PartitionId>,
+    partitions: HashMap<TopicPartition, PartitionId>,
     /// Lag counts from the log's start until there is a commit.
-    uncommitted: HashSet<Origin>,
+    uncommitted: HashSet<TopicPartition>,
     /// Of the topics that exist and may be read.
     topic_ids: HashMap<Arc<str>, u128>,
-    starts: HashMap<Origin, Bookmark>,
-    ends: HashMap<Origin, Bookmark>,
+    starts: HashMap<TopicPartition, Bookmark>,
+    ends: HashMap<TopicPartition, Bookmark>,
 }
 
 impl Survey {
     pub fn of(engine: &Engine, now: Time) -> Self {
         let (mut partitions, mut uncommitted) = (HashMap::new(), HashSet::new());
         for status in engine.partitions(now) {
-            partitions.insert(Origin::clone(&status.origin), status.id);
+            partitions.insert(TopicPartition::clone(&status.topic_partition), status.id);
             if status.committed.is_none() {
-                uncommitted.insert(Origin::clone(&status.origin));
+                uncommitted.insert(TopicPartition::clone(&status.topic_partition));
             }
         }
         Self {
@@ -44,25 +44,26 @@ impl Survey {
         }
         let mut topics = client.topics_of(&self.partitions.keys().cloned().collect::<Vec<_>>())?;
         topics.retain(|topic| topic.may_read != Some(false));
-        let mut reached = client.reach(&topics, |origin| self.partitions.contains_key(origin)).reached;
+        let mut reached =
+            client.reach(&topics, |topic_partition| self.partitions.contains_key(topic_partition)).reached;
         self.topic_ids = topics.into_iter().map(|topic| (topic.name, topic.id)).collect();
         self.ends = client.known_offsets(&reached, At::End);
-        reached.retain(|origin| self.uncommitted.contains(origin));
+        reached.retain(|topic_partition| self.uncommitted.contains(topic_partition));
         self.starts = client.known_offsets(&reached, At::Start);
         Ok(self)
     }
 
     /// Whether a topic that is being read has been deleted or forbidden.
     pub fn misses_a_topic(&self) -> bool {
-        self.partitions.keys().any(|origin| !self.topic_ids.contains_key(&origin.topic))
+        self.partitions.keys().any(|topic_partition| !self.topic_ids.contains_key(&topic_partition.topic))
     }
 
     pub fn tell(&self, engine: &mut Engine, now: Time) {
         let mut fresh = HashSet::new();
-        for (origin, &id) in &self.partitions {
-            engine.handle_topic_id(id, self.topic_ids.get(&origin.topic).copied().unwrap_or(0));
-            if let Some(end) = self.ends.get(origin) {
-                engine.handle_log_bounds(id, self.starts.get(origin).map(|start| start.offset), end.offset);
+        for (topic_partition, &id) in &self.partitions {
+            engine.handle_topic_id(id, self.topic_ids.get(&topic_partition.topic).copied().unwrap_or(0), now);
+            if let Some(end) = self.ends.get(topic_partition) {
+                engine.handle_log_bounds(id, self.starts.get(topic_partition).map(|start| start.offset), end.offset);
                 fresh.insert(id);
             }
         }

@@ -8,12 +8,10 @@ use prometheus::local::LocalHistogram;
 use prometheus::{GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Answer, Class, Counts, EndpointStatus, Outcome, PartitionStatus};
+use crate::engine::{Answer, Class, Counts, EndpointStatus, OutageStatus, PartitionStatus};
 use crate::payload::Reason;
 
 const BUCKETS: [f64; 15] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
-const CLASSES: [&str; 4] = ["done", "rejected", "later", "failed"];
-const REBALANCES: [&str; 3] = ["assigned", "revoked", "lost"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,15 +24,35 @@ pub enum State {
     Drained,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Rebalanced {
+    Assigned,
+    Revoked,
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Rebalances {
+    assigned: u64,
+    revoked: u64,
+    lost: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Requests {
+    done: u64,
+    rejected: u64,
+    later: u64,
+    failed: u64,
+}
+
 /// What the sidecar counts beside the engine.
 #[derive(Clone, Debug)]
 pub struct Metrics {
     durations: Histogram,
     unflushed: LocalHistogram,
-    requests: [u64; CLASSES.len()],
-    /// Assigned, revoked and lost.
-    pub rebalances: [u64; REBALANCES.len()],
-    pub expired_records: u64,
+    requests: Requests,
+    rebalances: Rebalances,
 }
 
 impl Metrics {
@@ -44,19 +62,33 @@ impl Metrics {
             "Time from a request's start to its whole answer.",
         );
         let durations = Histogram::with_opts(about.buckets(BUCKETS.into()))?;
-        Ok(Self { unflushed: durations.local(), durations, requests: [0; _], rebalances: [0; _], expired_records: 0 })
+        Ok(Self {
+            unflushed: durations.local(),
+            durations,
+            requests: Requests::default(),
+            rebalances: Rebalances::default(),
+        })
     }
 
     pub fn answered(&mut self, answer: &Answer, duration: Duration) {
         self.unflushed.observe(duration.as_secs_f64());
-        self.requests[match answer {
-            Answer::Done | Answer::Partly(_) => 0,
+        let count = match answer {
+            Answer::Done | Answer::Partly(_) => &mut self.requests.done,
             Answer::Failed(failure) => match failure.class {
-                Class::Rejected => 1,
-                Class::Later(_) | Class::Unreachable | Class::NotSent => 2,
-                Class::Failed | Class::TimedOut => 3,
+                Class::SurelyRejected | Class::Rejected => &mut self.requests.rejected,
+                Class::Later(_) | Class::Unreachable | Class::NotSent => &mut self.requests.later,
+                Class::Failed | Class::TimedOut | Class::Broken => &mut self.requests.failed,
             },
-        }] += 1;
+        };
+        *count += 1;
+    }
+
+    pub fn rebalanced(&mut self, how: Rebalanced) {
+        match how {
+            Rebalanced::Assigned => self.rebalances.assigned += 1,
+            Rebalanced::Revoked => self.rebalances.revoked += 1,
+            Rebalanced::Lost => self.rebalances.lost += 1,
+        }
     }
 
     pub fn snapshot(&self) -> Self {
@@ -75,7 +107,10 @@ pub struct Snapshot {
     pub kafka_available: bool,
     pub apps: Vec<(String, EndpointStatus)>,
     pub partitions: Vec<PartitionStatus>,
+    /// With the name of what each is of.
+    pub outages: Vec<(String, OutageStatus)>,
     pub counts: Counts,
+    pub expired_records: u64,
     pub metrics: Metrics,
     pub partial_messages: usize,
     pub buffered_bytes: u64,
@@ -123,10 +158,6 @@ fn about(name: &str, help: &str) -> Opts {
     Opts::new(name, help).namespace("outrigger")
 }
 
-fn by<const N: usize>(names: [&str; N], values: [u64; N]) -> impl Iterator<Item = ([&str; 1], u64)> {
-    names.into_iter().map(|name| [name]).zip(values)
-}
-
 impl Snapshot {
     /// In Prometheus's text format.
     pub fn render(&self) -> prometheus::Result<String> {
@@ -141,36 +172,28 @@ impl Snapshot {
     }
 
     fn add_counters(&self, page: &Page) -> prometheus::Result<()> {
-        let Self { counts, metrics, .. } = self;
-        let settled = counts.settled.values().flat_map(|(topic, counts)| {
-            by(Outcome::NAMES, *counts).map(|([outcome], count)| ([&**topic, outcome], count))
-        });
+        let Counts { settled, commits, messages: counts } = &self.counts;
+        let settled = settled
+            .iter()
+            .flat_map(|(topic, settled)| settled.by_name().map(|(outcome, count)| ([&**topic, outcome], count)));
         page.counters("records_settled_total", "Records settled.", ["topic", "outcome"], settled)?;
-        page.counters(
-            "requests_total",
-            "Requests, by the class of their answer.",
-            ["class"],
-            by(CLASSES, metrics.requests),
-        )?;
-        page.counters(
-            "dead_letters_total",
-            "Messages dead-lettered.",
-            ["reason"],
-            by(Reason::ALL.map(Reason::name), counts.dead_letters),
-        )?;
-        page.counters(
-            "commits_total",
-            "Commits, by the broker's answer.",
-            ["result"],
-            by(["accepted", "refused"], counts.commits),
-        )?;
-        page.counters("rebalances_total", "Changes of the assignment.", ["kind"], by(REBALANCES, metrics.rebalances))?;
+        let Requests { done, rejected, later, failed } = self.metrics.requests;
+        let requests = [(["done"], done), (["rejected"], rejected), (["later"], later), (["failed"], failed)];
+        page.counters("requests_total", "Requests, by the class of their answer.", ["class"], requests)?;
+        let dead_letters =
+            Reason::ALL.map(|reason| ([reason.name()], counts.dead_letters.get(&reason).copied().unwrap_or(0)));
+        page.counters("dead_letters_total", "Messages dead-lettered.", ["reason"], dead_letters)?;
+        let commits = [(["accepted"], commits.accepted), (["refused"], commits.refused)];
+        page.counters("commits_total", "Commits, by the broker's answer.", ["result"], commits)?;
+        let Rebalances { assigned, revoked, lost } = self.metrics.rebalances;
+        let rebalances = [(["assigned"], assigned), (["revoked"], revoked), (["lost"], lost)];
+        page.counters("rebalances_total", "Changes of the assignment.", ["kind"], rebalances)?;
         [
-            ("outages_total", "Outages of the app.", counts.outages),
+            ("outages_total", "Outages of the app, or of a topic's decoding.", counts.outages),
             ("dead_letter_failures_total", "Failed writes of a message's dead letters.", counts.dead_letter_failures),
             ("decode_failures_total", "Messages found undecodable or too large.", counts.decode_failures),
             ("late_answers_total", "Answers for messages that were no longer ours to settle.", counts.late_answers),
-            ("expired_records_total", "Offsets that retention removed before they were read.", metrics.expired_records),
+            ("expired_records_total", "Offsets that retention removed before they were read.", self.expired_records),
             ("published_messages_total", "Messages sent through publish.listen.", self.published_messages),
             (
                 "log_lines_dropped_total",
@@ -219,14 +242,15 @@ impl Snapshot {
     }
 
     fn add_partitions(&self, page: &Page) -> prometheus::Result<()> {
-        let numbers: Vec<_> = self.partitions.iter().map(|partition| partition.origin.partition.to_string()).collect();
+        let numbers: Vec<_> =
+            self.partitions.iter().map(|partition| partition.topic_partition.partition.to_string()).collect();
         let add = |name, help, value: fn(&PartitionStatus) -> Option<f64>| {
             let values = self.partitions.iter().zip(&numbers);
             page.gauges(
                 name,
                 help,
                 ["topic", "partition"],
-                values.filter_map(|(status, number)| Some(([&*status.origin.topic, number], value(status)?))),
+                values.filter_map(|(status, number)| Some(([&*status.topic_partition.topic, number], value(status)?))),
             )
         };
         add("committed_offset", "The offset that the broker last accepted.", |status| Some(status.committed? as f64))?;

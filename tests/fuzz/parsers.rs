@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use outrigger::engine::ledger::{self, Identity};
 use outrigger::engine::offsets::Offsets;
 use outrigger::payload::dead_letter::Label;
-use outrigger::payload::{Assembler, ChunkFormat, Encoding, Origin, Part, Parts, Preset, Record, Store};
+use outrigger::payload::{Assembler, ChunkFormat, Encoding, Part, Parts, Preset, Record, Store, TopicPartition};
 
 static PARSER: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("PARSER").as_deref() {
     Ok("ledger") => ledger,
@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| PARSER(input));
 
 /// As it is, and under a right checksum, which the fuzzer would never guess.
 fn ledger(input: &[u8]) {
-    let identity = Identity::new("", &Origin { topic: "t".into(), partition: 0 }, 1);
+    let identity = Identity::new("", &TopicPartition { topic: "t".into(), partition: 0 }, 1);
     let text = [b"or1:0:7:", input, b":"].concat();
     let checksum = format!("{:08x}", crc32fast::hash(&[b"/t/0/", &text[..]].concat()));
     for metadata in [input, &[&text[..], checksum.as_bytes()].concat()] {

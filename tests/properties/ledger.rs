@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use outrigger::engine::ledger::{Identity, decode, encode};
-use outrigger::payload::Origin;
+use outrigger::payload::TopicPartition;
 use proptest::prelude::*;
 
 fn identity(cluster: &str, topic: &str, partition: i32, topic_id: u128) -> Identity {
-    Identity::new(cluster, &Origin { topic: topic.into(), partition }, topic_id)
+    Identity::new(cluster, &TopicPartition { topic: topic.into(), partition }, topic_id)
 }
 
 fn own() -> Identity {

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use outrigger::engine::ledger::{self, Identity};
 use outrigger::engine::offsets::Offsets;
-use outrigger::payload::Origin;
+use outrigger::payload::TopicPartition;
 use proptest::prelude::*;
 
 fn identity() -> Identity {
-    Identity::new("cluster", &Origin { topic: "topic".into(), partition: 0 }, 1)
+    Identity::new("cluster", &TopicPartition { topic: "topic".into(), partition: 0 }, 1)
 }
 
 /// What the next owner starts with.

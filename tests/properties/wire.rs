@@ -1,7 +1,7 @@
 //! The parsers of chunk headers, LinkedIn's prefix and dead letters.
 
 use outrigger::payload::dead_letter::Label;
-use outrigger::payload::{Chunk, ChunkFormat, MAX_CHUNKS, Origin, Preset, Record};
+use outrigger::payload::{Chunk, ChunkFormat, MAX_CHUNKS, Preset, Record, TopicPartition};
 use proptest::prelude::*;
 
 type Headers = Vec<(Vec<u8>, Option<Vec<u8>>)>;
@@ -85,8 +85,8 @@ proptest! {
 
     #[test]
     fn a_dead_letter_gives_back_its_record(value in prop::option::of(bytes()), headers in odd_headers(), detail in ".{0,100}", timestamp in prop::option::of(0..i64::MAX)) {
-        let origin = Origin { topic: "orders".into(), partition: 3 };
-        let label = Label { reason: "rejected".into(), detail, origin, offset: 42, timestamp, group: "group".into(), attempts: 2 };
+        let topic_partition = TopicPartition { topic: "orders".into(), partition: 3 };
+        let label = Label { reason: "rejected".into(), detail, topic_partition, offset: 42, timestamp, group: "group".into(), attempts: 2 };
         let original = record(None, value.as_deref(), &headers).at(42, timestamp);
         let ours = label.headers();
         let letter = Record::new(None, value.as_deref(), original.headers().chain(ours.headers()));

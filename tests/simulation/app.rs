@@ -21,8 +21,8 @@ pub enum Health {
 
 pub struct Endpoint {
     pub health: Health,
-    /// Counts the changes of health, so that each outage has a number.
-    pub period: usize,
+    /// It has died, and takes no connection until then.
+    pub dead_until: Duration,
     /// Whether it names a batch's bad records or fails the whole batch.
     pub names_failures: bool,
 }
@@ -32,22 +32,25 @@ pub struct Reply {
     pub after: Duration,
     /// The positions of the messages that the app has processed.
     pub taken: Vec<usize>,
+    pub kills_app: bool,
 }
 
-fn failure(class: Class) -> Failure {
+pub fn failure(class: Class) -> Failure {
     Failure::new(class, format!("{class:?}"))
 }
 
 impl Endpoint {
-    pub fn reply(&self, messages: &[&Message], mended: bool, random: &mut Rng) -> Reply {
+    pub fn reply(&self, messages: &[&Message], now: Duration, random: &mut Rng) -> Reply {
         let after =
             Duration::from_millis(if self.health == Health::Slow { random.u64(100..1500) } else { random.u64(1..30) });
         let whole = |class| Reply {
             answer: Answer::Failed(failure(class)),
             after: if class == Class::TimedOut { TIMEOUT } else { after },
             taken: Vec::new(),
+            kills_app: false,
         };
         match self.health {
+            _ if now < self.dead_until => return whole(Class::Unreachable),
             Health::Down(class) => return whole(class),
             Health::Flaky if random.u8(..4) == 0 => {
                 return whole(pick(
@@ -61,9 +64,11 @@ impl Endpoint {
         for (position, message) in messages.iter().enumerate() {
             let class = match message.nature {
                 _ if message.key.is_some() && failed_keys.contains(&message.key) => continue,
-                Nature::Hanging if !mended => return whole(Class::TimedOut),
-                Nature::Rejected if !mended => Class::Rejected,
-                Nature::Failing if !mended => Class::Failed,
+                Nature::Hanging => return whole(Class::TimedOut),
+                Nature::Killing => return Reply { kills_app: true, ..whole(Class::Broken) },
+                Nature::Rejected => Class::Rejected,
+                Nature::SurelyRejected => Class::SurelyRejected,
+                Nature::Failing => Class::Failed,
                 _ => {
                     taken.push(position);
                     continue;
@@ -75,6 +80,7 @@ impl Endpoint {
             failed_keys.push(message.key);
             failures.push((position, failure(class)));
         }
-        Reply { answer: if failures.is_empty() { Answer::Done } else { Answer::Partly(failures) }, after, taken }
+        let answer = if failures.is_empty() { Answer::Done } else { Answer::Partly(failures) };
+        Reply { answer, after, taken, kills_app: false }
     }
 }

@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use outrigger::engine::ledger::{self, Identity};
-use outrigger::engine::{Delivery, GiveUp, Request};
-use outrigger::payload::Reason;
+use outrigger::engine::{GiveUp, Parcel, Request};
 
 use crate::plan::{Nature, Plan, number_of};
 
@@ -25,6 +24,10 @@ pub struct Tenure {
 impl Tenure {
     pub fn settle(&mut self, message: usize) {
         self.settled.insert(message);
+        self.let_go(message);
+    }
+
+    pub fn let_go(&mut self, message: usize) {
         self.unsettled.remove(&message);
         self.held_bytes -= self.held.remove(&message).unwrap_or(0);
     }
@@ -38,9 +41,6 @@ pub struct Checks {
     pub given_up: HashSet<(usize, i64)>,
     /// For each partition, the messages that an accepted commit covers.
     pub durable: HashMap<usize, HashSet<usize>>,
-    /// For each engine's life and message, the outage in which it first met the app, if any.
-    pub first_met: HashMap<(usize, usize), Option<(usize, usize)>>,
-    dead_in_outage: HashMap<(usize, (usize, usize)), HashSet<usize>>,
 }
 
 impl Checks {
@@ -72,9 +72,9 @@ impl Checks {
     }
 
     /// Promise 2: the message before it in its lane is settled, or precedes it in this batch.
-    pub fn order_holds(&self, plan: &Plan, tenure: &Tenure, message: usize, earlier_in_batch: &[Delivery]) {
+    pub fn order_holds(&self, plan: &Plan, tenure: &Tenure, message: usize, earlier_in_batch: &[Parcel]) {
         let Some(before) = plan.messages[message].after else { return };
-        let in_batch = earlier_in_batch.iter().any(|delivery| number_of(&delivery.message.head) == before);
+        let in_batch = earlier_in_batch.iter().any(|parcel| number_of(&parcel.message.head) == before);
         // A repeated chunk can complete an old message again, in a later place.
         let moved = [before, message].iter().any(|&own| plan.messages[own].chunked && self.settled.contains(&own));
         let settled = self.settled.contains(&before) && (moved || !tenure.unsettled.contains(&before));
@@ -98,10 +98,10 @@ impl Checks {
     }
 
     /// Promise 4.
-    pub fn arrives_whole(plan: &Plan, delivery: &Delivery) {
-        let number = number_of(&delivery.message.head);
+    pub fn arrives_whole(plan: &Plan, parcel: &Parcel) {
+        let number = number_of(&parcel.message.head);
         let message = &plan.messages[number];
-        let whole = message.nature != Nature::Broken && delivery.message.body.to_bytes().unwrap() == message.body;
+        let whole = message.nature != Nature::Broken && parcel.message.body.to_bytes().unwrap() == message.body;
         assert!(whole, "promise 4: message {number} is not whole");
     }
 
@@ -117,30 +117,12 @@ impl Checks {
     pub fn requests_are_bounded(plan: &Plan, request: &Request, open: &[(usize, u64)]) {
         let rules = &plan.rules;
         assert!(
-            open.len() <= rules.concurrency && request.deliveries.len() <= rules.batch_records,
+            open.len() <= rules.concurrency && request.parcels.len() <= rules.batch_records,
             "promise 5: too many requests"
         );
         let sizes = || open.iter().filter(|(endpoint, _)| *endpoint == request.endpoint).map(|(_, size)| *size);
         let larger = sizes().filter(|&size| size > rules.max_in_flight_size).count();
         let others: u64 = sizes().filter(|&size| size <= rules.max_in_flight_size).sum();
         assert!(larger <= 1 && others <= rules.max_in_flight_size, "promise 5: too many bytes in flight");
-    }
-
-    /// Promise 6: of the records that an engine first tried in an outage, fewer than `outage_after` are given up in it.
-    pub fn outage_is_no_poison(
-        &mut self,
-        plan: &Plan,
-        life: usize,
-        message: usize,
-        reason: Reason,
-        outage: Option<(usize, usize)>,
-    ) {
-        let blamed = matches!(reason, Reason::Rejected | Reason::AttemptsExhausted);
-        let Some(outage) = outage.filter(|_| blamed && self.first_met.get(&(life, message)) == Some(&outage)) else {
-            return;
-        };
-        let dead = self.dead_in_outage.entry((life, outage)).or_default();
-        dead.insert(message);
-        assert!(dead.len() < plan.rules.outage_after, "promise 6: {} dead letters in one outage", dead.len());
     }
 }

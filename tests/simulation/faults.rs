@@ -1,9 +1,12 @@
-//! The faults, and the operator who ends what only an operator can.
+//! The faults.
 
-use outrigger::engine::{Class, Engine, PartitionStatus};
+use std::time::Duration;
 
-use crate::app::Health;
-use crate::plan::{Nature, pick};
+use outrigger::engine::{Answer, Class, Dependency};
+
+use crate::app::{Health, failure};
+use crate::node::Node;
+use crate::plan::pick;
 use crate::world::{Event, World};
 
 impl World {
@@ -19,31 +22,47 @@ impl World {
             4 => self.unreliable = !self.unreliable,
             5 if self.nodes[index].engine.is_paused() => self.resume(index),
             5 => self.nodes[index].engine.pause(),
+            6 => self.kill_app(partition % self.plan.rules.endpoints, 5000),
             _ => {
                 let manners = [Class::Unreachable, Class::Rejected, Class::Failed, Class::TimedOut, Class::Later(None)];
                 let down = Health::Down(pick(&mut self.random, &manners));
                 let endpoint = &mut self.endpoints[self.random.usize(..self.plan.rules.endpoints)];
                 endpoint.health = pick(&mut self.random, &[Health::Up, Health::Slow, Health::Flaky, down, down]);
-                endpoint.period += 1;
             }
         }
         self.turn(index);
     }
 
-    /// An operator's `resume` takes on the risk that an outage guards against.
-    fn resume(&mut self, index: usize) {
-        self.nodes[index].engine.resume();
-        self.endpoints.iter_mut().for_each(|endpoint| endpoint.period += 1);
+    pub fn resume(&mut self, index: usize) {
+        let node = &mut self.nodes[index];
+        for outage in node.engine.outages() {
+            if let (Dependency::App(endpoint), false) = (outage.of, node.engine.is_paused()) {
+                node.blame.vouch_for(endpoint);
+            }
+        }
+        node.engine.resume(self.now);
+    }
+
+    /// The app dies, so its open requests break one after another. It is back within this many milliseconds.
+    pub fn kill_app(&mut self, endpoint: usize, restart_millis: u64) {
+        self.endpoints[endpoint].dead_until = self.now + Duration::from_millis(2) + self.delay(restart_millis);
+        let is_open = |event: &Event| match event {
+            Event::Answer { request, answer, .. } => {
+                request.endpoint == endpoint && answer.first_failure().is_none_or(|failure| failure.class.reached_app())
+            }
+            _ => false,
+        };
+        for (index, event) in self.cancel(is_open) {
+            let Event::Answer { request, .. } = event else { unreachable!() };
+            let (answer, delay) = (Answer::Failed(failure(Class::Broken)), self.delay(2));
+            self.schedule(delay, index, Event::Answer { request, answer, done: Vec::new(), any_taken: false });
+        }
     }
 
     fn crash(&mut self, index: usize) {
         self.evict(index);
         self.lives += 1;
-        let node = &mut self.nodes[index];
-        (node.engine, node.life, node.timer) =
-            (Engine::new(self.plan.rules.clone(), self.random.u64(..)), self.lives, None);
-        node.assigned.clear();
-        node.open.clear();
+        self.nodes[index] = Node::new(&self.plan, self.lives, self.random.u64(..));
     }
 
     fn revoke(&mut self, index: usize, chosen: impl Fn(usize) -> bool) {
@@ -71,27 +90,6 @@ impl World {
         for index in 0..self.nodes.len() {
             if self.nodes[index].engine.is_paused() {
                 self.resume(index);
-            }
-        }
-    }
-
-    /// Without a dead-letter topic, nothing else ends a message that can never be whole.
-    pub fn skip_broken(&mut self, index: usize) {
-        let node = &mut self.nodes[index];
-        let holds_commit = |status: PartitionStatus| {
-            Some((status.origin, status.oldest.filter(|oldest| oldest.state == "incomplete")?.offset))
-        };
-        let incomplete: Vec<_> = node.engine.partitions(self.now).filter_map(holds_commit).collect();
-        for (origin, offset) in std::mem::take(&mut node.undecodable).into_iter().chain(incomplete) {
-            let number = self.entry(origin.partition as usize, offset).message;
-            if self.nodes[index].engine.skip(&origin, offset, false, self.now).is_ok() {
-                let known =
-                    self.plan.messages[number].nature == Nature::Broken || self.checks.settled.contains(&number);
-                assert!(
-                    known || self.plan.messages[number].route.is_none(),
-                    "message {number} is held, though all of it is in the log"
-                );
-                self.checks.settled.insert(number);
             }
         }
     }

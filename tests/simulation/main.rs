@@ -1,20 +1,21 @@
-//! Several engines, a coordinator, a log and an app on a virtual clock. The seed picks the settings and the faults;
-//! then the faults heal, and the lag must reach 0.
+//! Several engines, a coordinator, a log and an app on a virtual clock. The seed picks the settings and the faults.
+//! Then the cluster and the app heal, though bad records stay bad, and the lag must reach 0.
 //!
-//! `SEEDS=0..100000` or `SEEDS=42..43` chooses seeds; without it, as many run as fit in the time.
+//! `SEEDS=0..100000` or `SEEDS=42..43` chooses other seeds than the usual ones.
 
 mod app;
+mod blame;
 mod checks;
 mod faults;
 mod node;
 mod plan;
-mod rewinds;
+mod stalls;
 mod world;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-const TIME: Duration = Duration::from_secs(30);
+const USUAL_SEEDS: (u64, u64) = (0, 3000);
 
 #[test]
 fn every_promise_holds_under_every_fault() {
@@ -22,10 +23,10 @@ fn every_promise_holds_under_every_fault() {
         let (first, end) = seeds.split_once("..").expect("SEEDS=FIRST..END");
         (first.parse().unwrap(), end.parse().unwrap())
     });
-    let (first, end) = chosen.unwrap_or((0, u64::MAX / 2));
+    let (first, end) = chosen.unwrap_or(USUAL_SEEDS);
     let (next, passed, started) = (AtomicU64::new(first), AtomicU64::new(0), Instant::now());
     let run_seeds = || {
-        while chosen.is_some() || started.elapsed() < TIME {
+        loop {
             let seed = next.fetch_add(1, Relaxed);
             if seed >= end {
                 break;

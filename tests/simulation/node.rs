@@ -4,16 +4,15 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use outrigger::engine::{
-    Action, Arrival, Commit, DeadLetter, Engine, Fate, KeyHash, Notice, Ordering, PartitionId, Request, Route, Shape,
-    Wanted,
-};
-use outrigger::payload::{Content, Origin, Part, Reason};
+use outrigger::engine::{Action, Commit, DeadLetter, Engine, Happened, Notice, Ordering, PartitionId, Request};
+use outrigger::intake::{Incoming, Intake};
+use outrigger::payload::{Assembler, Content, Encoding, Preset, Reason, Store};
 
-use crate::app::Health;
+use crate::blame::Blame;
 use crate::checks::{Checks, Tenure};
-use crate::plan::{HEALED, Nature, number_of};
-use crate::world::{Event, World};
+use crate::plan::{HEALED, Nature, Plan, number_of};
+use crate::stalls::Progress;
+use crate::world::{Event, World, topic_partition};
 
 pub struct Node {
     pub engine: Engine,
@@ -23,8 +22,35 @@ pub struct Node {
     /// The endpoint and size of each open request.
     pub open: Vec<(usize, u64)>,
     pub timer: Option<Duration>,
-    /// What its log has told the operator of.
-    pub undecodable: Vec<(Arc<Origin>, i64)>,
+    /// The partition and offset of each bad message that its log has said is held.
+    pub held: Vec<(usize, i64)>,
+    pub intake: Intake,
+    pub blame: Blame,
+    pub progress: Progress,
+}
+
+impl Node {
+    pub fn new(plan: &Plan, life: usize, seed: u64) -> Self {
+        // With no room on disk, what the store cannot keep in memory is read from the log again.
+        let store = Store::new(plan.rules.buffer_size, std::env::temp_dir(), 0, plan.rules.max_size);
+        let assembler = Assembler {
+            format: Preset::Outrigger.into(),
+            encoding: Encoding::None,
+            max_size: plan.rules.max_size,
+            store,
+        };
+        Self {
+            engine: Engine::new(plan.rules.clone(), seed),
+            life,
+            assigned: BTreeMap::new(),
+            open: Vec::new(),
+            timer: None,
+            held: Vec::new(),
+            intake: Intake { routes: Arc::new(plan.routes()), assembler: Arc::new(assembler), replay: None },
+            blame: Blame::default(),
+            progress: Progress::default(),
+        }
+    }
 }
 
 pub struct Assigned {
@@ -55,6 +81,10 @@ impl World {
             }
         }
         self.hand_over(index);
+        // It walks every pending message, so the few runs with thousands of them check less often.
+        if self.plan.messages.len() < 1000 || self.random.u32(..1000) == 0 {
+            self.nodes[index].engine.check_invariants();
+        }
         let node = &mut self.nodes[index];
         if let Some(time) = node.engine.poll_timeout().filter(|&time| node.timer.is_none_or(|timer| time < timer)) {
             assert!(time > self.now, "the engine would spin");
@@ -79,7 +109,7 @@ impl World {
         let next = entries.get(entries.partition_point(|entry| entry.record.offset < assigned.position));
         let Some(entry) = next.filter(|entry| entry.record.offset < self.log_ends[partition]) else {
             assigned.position = self.log_ends[partition];
-            node.engine.handle_end(assigned.id, assigned.position);
+            node.engine.handle_end(assigned.id, assigned.position, self.now);
             return true;
         };
         let (record, message) = (entry.record.clone(), &plan.messages[entry.message]);
@@ -95,22 +125,10 @@ impl World {
         if taken_in && !known && tenure.held.insert(entry.message, record.size()).is_none() {
             tenure.held_bytes += record.size();
         }
-        let (key, route) = (record.key().map(KeyHash::of), message.route.map(|endpoint| Route { endpoint, rule: 0 }));
-        let shape = match self.assembler.format.parse(&record).unwrap() {
-            Some(chunk) => Shape::Chunk(Part::new(offset, record, 0), chunk),
-            None if self.assembler.is_plain(&record) => Shape::Plain(record),
-            None => Shape::Single(Part::new(offset, record, 0), None),
-        };
-        let arrival = Arrival {
-            offset,
-            timestamp: Some(offset),
-            leader_epoch: None,
-            origin: None,
-            key,
-            route,
-            wanted: Wanted::Yes,
-            shape,
-        };
+        let incoming = Incoming { record, leader_epoch: None, is_readable: true };
+        let store = &node.intake.assembler.store;
+        let arrival =
+            node.intake.arrival(&topic_partition(partition), incoming, &node.engine, |part| store.keep(part, drop));
         node.engine.handle_record(assigned.id, arrival, self.now);
         // A lost partition's messages may have been settled by its next owner, unseen here.
         let current =
@@ -133,56 +151,58 @@ impl World {
             }
             Action::Send(request) => self.send(index, request),
             Action::Commit(commits) => self.commit(index, commits),
-            Action::DeadLetter(letter) => self.dead_letter(index, &letter),
-            Action::Assemble(messages) => {
+            Action::Produce(letter) => self.dead_letter(index, &letter),
+            Action::Decode(messages) => {
                 let delay = self.delay(3);
-                self.schedule(delay, index, Event::Assembled(messages));
+                self.schedule(delay, index, Event::Decoded(messages));
             }
-            Action::Notify(Notice::DrainCutShort { origin, .. }) => {
-                node.assigned.entry(origin.partition as usize).and_modify(|assigned| assigned.cut_short = true);
+            Action::Notify(Notice::DrainCutShort { topic_partition, .. }) => {
+                node.assigned
+                    .entry(topic_partition.partition as usize)
+                    .and_modify(|assigned| assigned.cut_short = true);
             }
             Action::Notify(Notice::Rewound { why, .. }) => panic!("no log is rewound here, yet {why}"),
-            Action::Notify(Notice::Message { fate: Fate::Discarded(reason), .. }) => {
-                assert!(matches!(reason, Reason::Orphan | Reason::Skipped))
-            }
-            Action::Notify(Notice::Message { fate: Fate::Held, origin, offset, error, .. })
-                if self.mended && error.starts_with("undecodable") =>
-            {
-                node.undecodable.push((origin, offset));
+            Action::Notify(Notice::Message { happened, topic_partition, offset, error, .. }) => {
+                let partition = topic_partition.partition as usize;
+                let number = self.plan.entry(partition, offset).message;
+                let is_bad = self.plan.messages[number].nature.is_refused_by_app() || error.starts_with("undecodable");
+                match happened {
+                    Happened::Discarded(reason) => {
+                        assert!(matches!(reason, Reason::Orphan | Reason::Skipped));
+                        node.assigned.entry(partition).and_modify(|assigned| assigned.tenure.let_go(number));
+                        node.progress.note(self.now);
+                    }
+                    Happened::Held if is_bad && self.now >= HEALED => node.held.push((partition, offset)),
+                    _ => {}
+                }
             }
             Action::Notify(_) => {}
         }
     }
 
-    fn outage(&self, endpoint: usize) -> Option<(usize, usize)> {
-        matches!(self.endpoints[endpoint].health, Health::Down(_))
-            .then_some((endpoint, self.endpoints[endpoint].period))
-    }
-
     fn send(&mut self, index: usize, request: Request) {
-        let outage = self.outage(request.endpoint);
         let (node, plan) = (&mut self.nodes[index], &self.plan);
-        node.open
-            .push((request.endpoint, request.deliveries.iter().map(|delivery| delivery.message.body.size()).sum()));
+        node.open.push((request.endpoint, request.parcels.iter().map(|parcel| parcel.message.body.size()).sum()));
         Checks::requests_are_bounded(plan, &request, &node.open);
+        node.blame.sent(&request);
+        node.progress.sent(&request, plan.rules.attempts, self.now);
         let (mut numbers, mut generations) = (Vec::new(), Vec::new());
-        for (position, delivery) in request.deliveries.iter().enumerate() {
-            let number = number_of(&delivery.message.head);
+        for (position, parcel) in request.parcels.iter().enumerate() {
+            let number = number_of(&parcel.message.head);
             let assigned = node.assigned.get_mut(&plan.messages[number].partition).unwrap();
             assert!(
                 !assigned.revoked && plan.messages[number].route == Some(request.endpoint),
                 "message {number} should not be sent"
             );
-            Checks::arrives_whole(plan, delivery);
+            Checks::arrives_whole(plan, parcel);
             Checks::little_is_repeated(&assigned.tenure, number);
-            self.checks.order_holds(plan, &assigned.tenure, number, &request.deliveries[..position]);
-            self.checks.first_met.entry((node.life, number)).or_insert(outage);
+            self.checks.order_holds(plan, &assigned.tenure, number, &request.parcels[..position]);
             assigned.tenure.unsettled.insert(number);
             numbers.push(number);
             generations.push(assigned.generation);
         }
         let messages: Vec<_> = numbers.iter().map(|&number| &plan.messages[number]).collect();
-        let reply = self.endpoints[request.endpoint].reply(&messages, self.mended, &mut self.random);
+        let reply = self.endpoints[request.endpoint].reply(&messages, self.now, &mut self.random);
         self.checks.settled.extend(reply.taken.iter().map(|&position| numbers[position]));
         // Behind a record that it named, the app may take records of other keys that the lane must send again.
         let counts = |&position: &usize| {
@@ -200,43 +220,45 @@ impl World {
             .filter(counts)
             .map(|position| (numbers[position], generations[position]))
             .collect();
-        self.schedule(reply.after, index, Event::Answer { request, answer: reply.answer, done });
+        if reply.kills_app {
+            self.schedule(reply.after - Duration::from_micros(1), index, Event::Killed(request.endpoint));
+        }
+        let any_taken = !reply.taken.is_empty();
+        self.schedule(reply.after, index, Event::Answer { request, answer: reply.answer, done, any_taken });
     }
 
     fn dead_letter(&mut self, index: usize, letter: &DeadLetter) {
+        let (partition, reason) = (letter.source.partition as usize, letter.defect.reason);
+        let reread = &mut |offset| Ok(Some(self.plan.entry(partition, offset).record.clone()));
         let records = match &letter.content {
             Content::Plain(record) => vec![record.clone()],
-            Content::Parts(content) => {
-                content.parts.iter().map(|part| part.load(&mut |_| Ok(None)).unwrap().unwrap()).collect()
-            }
+            Content::Parts(content) => content.parts.iter().map(|part| part.load(reread).unwrap().unwrap()).collect(),
         };
         let number = number_of(&records[0]);
         let message = &self.plan.messages[number];
-        let (partition, whole) = (message.partition, !matches!(letter.reason, Reason::Orphan | Reason::Incomplete));
+        let whole = !matches!(reason, Reason::Orphan | Reason::Incomplete);
         let was_seen_whole =
             message.nature == Nature::Broken || message.route.is_none() || self.checks.settled.contains(&number);
-        let repeats = || records.iter().all(|record| self.entry(partition, record.offset).repeat);
-        assert!(
-            whole || was_seen_whole || repeats(),
-            "message {number} is {:?}, though all of it is in the log",
-            letter.reason
-        );
-        let outage = message.route.and_then(|endpoint| self.outage(endpoint));
-        self.checks.outage_is_no_poison(&self.plan, self.nodes[index].life, number, letter.reason, outage);
+        let repeats = || records.iter().all(|record| self.plan.entry(partition, record.offset).repeat);
+        assert!(whole || was_seen_whole || repeats(), "message {number} is {reason:?}, though all of it is in the log");
+        let node = &mut self.nodes[index];
+        let generation = node.assigned[&partition].generation;
+        if matches!(reason, Reason::Rejected | Reason::AttemptsExhausted) {
+            node.blame.check_proof(&self.plan, number, generation);
+        }
         let (written, acknowledged) = self.attempt();
         if written {
             self.checks.given_up.extend(records.iter().map(|record| (partition, record.offset)));
             self.checks.settled.extend(Some(number).filter(|_| whole));
         }
-        let generation = self.nodes[index].assigned[&partition].generation;
         let done = Some((number, generation)).filter(|_| whole && acknowledged);
         let delay = self.delay(50);
-        self.schedule(delay, index, Event::DeadLettered { id: letter.id, acknowledged, done });
+        self.schedule(delay, index, Event::Produced { ticket: letter.ticket, acknowledged, done });
     }
 
     fn commit(&mut self, index: usize, commits: Vec<Commit>) {
         let own = |commit: Commit| {
-            let assigned = &self.nodes[index].assigned[&(commit.origin.partition as usize)];
+            let assigned = &self.nodes[index].assigned[&(commit.topic_partition.partition as usize)];
             let covered: HashSet<usize> = assigned.tenure.settled.clone();
             (commit, assigned.generation, covered)
         };

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use outrigger::app::Routes;
 use outrigger::engine::{GiveUp, Ordering, Rules};
 use outrigger::payload::{Encoding, Record};
+use serde_json::json;
 
 /// Records are produced and faults happen until this time.
 pub const HEALED: Duration = Duration::from_secs(40);
@@ -12,12 +14,21 @@ pub const HEALED: Duration = Duration::from_secs(40);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Nature {
     Good,
-    /// The app never takes it, until it is mended.
+    /// The app never takes these.
     Rejected,
+    SurelyRejected,
     Failing,
     Hanging,
+    /// The app dies of it, and starts again.
+    Killing,
     /// It lacks a chunk, or its checksum is wrong.
     Broken,
+}
+
+impl Nature {
+    pub fn is_refused_by_app(self) -> bool {
+        !matches!(self, Self::Good | Self::Broken)
+    }
 }
 
 pub struct Message {
@@ -54,6 +65,15 @@ pub struct Plan {
     pub logs: Vec<Log>,
 }
 
+/// What one partition's messages are like.
+struct Mix {
+    keys: u8,
+    bad_in_100: u8,
+    chunked_in_100: u8,
+    /// The app rejects every message of a quarter of the keys.
+    refuses_a_tenant: bool,
+}
+
 pub fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
 }
@@ -62,7 +82,7 @@ fn millis(random: &mut Rng, choices: &[u64]) -> Duration {
     Duration::from_millis(pick(random, choices))
 }
 
-pub fn rules(random: &mut Rng) -> Rules {
+fn rules(random: &mut Rng) -> Rules {
     let batch_records = pick(random, &[1, 1, 4, 50]);
     Rules {
         ordering: pick(random, &[Ordering::Key, Ordering::Key, Ordering::Partition, Ordering::None]),
@@ -80,9 +100,11 @@ pub fn rules(random: &mut Rng) -> Rules {
         outage_after: pick(random, &[1, 3, 10]),
         give_up: pick(random, &[GiveUp::DeadLetter, GiveUp::DeadLetter, GiveUp::Never]),
         buffer_size: pick(random, &[16 << 10, 64 << 10, 16 << 20]),
+        partials_size: 4 << 20,
         max_size: 1 << 20,
-        chunk_timeout: Duration::from_secs(pick(random, &[45, 600])),
+        chunk_timeout: Duration::from_secs(pick(random, &[45, 120])),
         chunk_ids_repeat: false,
+        commits: true,
         commit_interval: millis(random, &[200, 1000, 5000]),
         drain_timeout: millis(random, &[500, 3000]),
     }
@@ -95,7 +117,7 @@ impl Plan {
         let (count, partitions) =
             if random.u32(..400) == 0 { (15_000, 1) } else { (random.usize(10..120), random.usize(1..4)) };
         if count > 1000 {
-            (rules.buffer_size, rules.concurrency, rules.rate_limit) = (16 << 20, 64, None);
+            rules = Rules { buffer_size: 16 << 20, concurrency: 64, rate_limit: None, outage_after: 10, ..rules };
         }
         let metadata_limit = pick(random, &[4096, 4096, 4096, 4096, 40, 0]);
         let mut plan =
@@ -106,12 +128,30 @@ impl Plan {
         plan
     }
 
+    /// Routes that send each message where its `route` header says.
+    pub fn routes(&self) -> Routes {
+        let url = |endpoint| format!("http://127.0.0.1/{endpoint}");
+        let route = |endpoint: usize| json!({"headers": {"route": endpoint.to_string()}, "url": url(endpoint)});
+        let mut routes: Vec<_> = (1..self.rules.endpoints).map(route).collect();
+        routes.push(json!({"headers": {"route": "drop"}, "drop": true}));
+        Routes::new(&serde_json::from_value(json!({"url": url(0), "routes": routes})).unwrap()).unwrap()
+    }
+
+    pub fn entry(&self, partition: usize, offset: i64) -> &Entry {
+        let entries = &self.logs[partition].entries;
+        &entries[entries.partition_point(|entry| entry.record.offset < offset)]
+    }
+
     fn add_log(&mut self, random: &mut Rng, partition: usize, count: usize) {
-        let (keys, bad_in_100) = (pick(random, &[1, 5, 200]), pick(random, &[0, 3, 20]));
-        let chunked_in_100 = if count > 1000 { 0 } else { pick(random, &[0, 10, 50]) };
+        let mix = Mix {
+            keys: pick(random, &[1, 5, 200]),
+            bad_in_100: pick(random, &[0, 3, 20]),
+            chunked_in_100: if count > 1000 { 0 } else { pick(random, &[0, 10, 50]) },
+            refuses_a_tenant: count <= 1000 && random.u8(..8) == 0,
+        };
         let mut placed: Vec<(usize, usize, Record)> = Vec::new();
         for place in 0..count {
-            let records = self.add_message(random, partition, keys, bad_in_100, chunked_in_100);
+            let records = self.add_message(random, partition, &mix);
             let spread = if records.len() > 1 { 60 } else { 1 };
             placed.extend(
                 records
@@ -135,28 +175,28 @@ impl Plan {
         self.logs.push(Log { entries, end: offset });
     }
 
-    fn add_message(
-        &mut self,
-        random: &mut Rng,
-        partition: usize,
-        keys: u8,
-        bad_in_100: u8,
-        chunked_in_100: u8,
-    ) -> Vec<Record> {
+    fn add_message(&mut self, random: &mut Rng, partition: usize, mix: &Mix) -> Vec<Record> {
         let number = self.messages.len();
         let mut body = number.to_be_bytes().to_vec();
         body.resize(pick(random, &[8, 8, 100, 1000, 4000]), number as u8);
-        let key = (random.u8(..10) > 0).then(|| random.u8(..keys));
-        let chunked = random.u8(..100) < chunked_in_100;
+        let key = (random.u8(..10) > 0).then(|| random.u8(..mix.keys));
+        let chunked = random.u8(..100) < mix.chunked_in_100;
         let natures = [
             Nature::Rejected,
+            Nature::SurelyRejected,
             Nature::Failing,
             Nature::Hanging,
-            if chunked { Nature::Broken } else { Nature::Failing },
+            Nature::Killing,
+            if chunked { Nature::Broken } else { Nature::Rejected },
         ];
-        let nature = if random.u8(..100) < bad_in_100 { pick(random, &natures) } else { Nature::Good };
+        let nature = match key {
+            Some(key) if mix.refuses_a_tenant && key % 4 == 3 => Nature::Rejected,
+            _ if random.u8(..100) < mix.bad_in_100 => pick(random, &natures),
+            _ => Nature::Good,
+        };
         let route = (random.u8(..20) > 0).then(|| random.usize(..self.rules.endpoints));
-        let mut headers = vec![("number", number.to_string())];
+        let mut headers =
+            vec![("number", number.to_string()), ("route", route.map_or("drop".into(), |to| to.to_string()))];
         let value = match random.u8(..5) {
             0 => {
                 headers.push(("content-encoding", Encoding::Snappy.name().into()));
@@ -218,7 +258,7 @@ impl Plan {
     }
 }
 
-/// The message that a record or a delivery belongs to.
+/// The message that a record or a parcel belongs to.
 pub fn number_of(record: &Record) -> usize {
     str::from_utf8(record.header("number").unwrap()).unwrap().parse().unwrap()
 }

@@ -5,18 +5,16 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use outrigger::engine::ledger::Identity;
-use outrigger::engine::{Answer, Assembly, Bookmark, Commit, CommitResult, Engine, GiveUp, MessageId, Request};
-use outrigger::payload::{Assembler, AssemblyError, Encoding, Origin, Preset, Store};
+use outrigger::engine::{Answer, Bookmark, Commit, CommitResult, Decoding, GiveUp, Request, Ticket};
+use outrigger::payload::{AssemblyError, TopicPartition};
 
 use crate::app::{Endpoint, Health};
 use crate::checks::{Checks, Tenure};
 use crate::node::{Assigned, Node};
-use crate::plan::{Entry, HEALED, Plan, pick};
+use crate::plan::{HEALED, Plan, pick};
 
 const TICK: Duration = Duration::from_secs(1);
-/// With a dead-letter topic, the bad records must be gone before anyone mends the app, unless they look like an outage.
-const MENDED: Duration = Duration::from_secs(100);
-const DEADLINE: Duration = Duration::from_secs(20_000);
+const DEADLINE: Duration = Duration::from_secs(200_000);
 
 /// A message, and the generation of the assignment that hears of it.
 type Done = (usize, usize);
@@ -28,10 +26,13 @@ pub enum Event {
         request: Request,
         answer: Answer,
         done: Vec<Done>,
+        any_taken: bool,
     },
-    Assembled(Vec<Assembly>),
-    DeadLettered {
-        id: MessageId,
+    /// The app at this endpoint dies of a message.
+    Killed(usize),
+    Decoded(Vec<Decoding>),
+    Produced {
+        ticket: Ticket,
         acknowledged: bool,
         done: Option<Done>,
     },
@@ -49,7 +50,6 @@ pub struct World {
     pub now: Duration,
     pub nodes: Vec<Node>,
     pub endpoints: Vec<Endpoint>,
-    pub assembler: Assembler,
     pub checks: Checks,
     pub log_ends: Vec<i64>,
     /// Only the assignment of a partition's present generation may commit.
@@ -57,7 +57,6 @@ pub struct World {
     pub fault_kinds: Vec<u8>,
     /// Whether commits, dead letters and spill files fail now and then.
     pub unreliable: bool,
-    pub mended: bool,
     pub lives: usize,
     unowned: Vec<usize>,
     committed: Vec<Option<(i64, String)>>,
@@ -67,12 +66,12 @@ pub struct World {
     tracing: bool,
 }
 
-fn origin(partition: usize) -> Origin {
-    Origin { topic: "topic".into(), partition: partition as i32 }
+pub fn topic_partition(partition: usize) -> TopicPartition {
+    TopicPartition { topic: "topic".into(), partition: partition as i32 }
 }
 
 fn identity(partition: usize) -> Identity {
-    Identity::new("cluster", &origin(partition), 7)
+    Identity::new("cluster", &topic_partition(partition), 7)
 }
 
 impl World {
@@ -80,33 +79,17 @@ impl World {
         let mut random = Rng::with_seed(seed);
         let plan = Plan::new(&mut random);
         let partitions = plan.logs.len();
-        let node = |life| Node {
-            engine: Engine::new(plan.rules.clone(), seed),
-            life,
-            assigned: BTreeMap::new(),
-            open: Vec::new(),
-            timer: None,
-            undecodable: Vec::new(),
-        };
         let names_failures = plan.rules.batch_records > 1 && random.bool();
-        let store = Store::new(1 << 30, std::env::temp_dir(), 0, plan.rules.max_size);
         Self {
-            nodes: (0..plan.nodes).map(node).collect(),
+            nodes: (0..plan.nodes).map(|life| Node::new(&plan, life, seed)).collect(),
             endpoints: (0..plan.rules.endpoints)
-                .map(|_| Endpoint { health: Health::Up, period: 0, names_failures })
+                .map(|_| Endpoint { health: Health::Up, dead_until: Duration::ZERO, names_failures })
                 .collect(),
-            assembler: Assembler {
-                format: Preset::Outrigger.into(),
-                encoding: Encoding::None,
-                max_size: plan.rules.max_size,
-                store,
-            },
             checks: Checks::default(),
             log_ends: vec![0; partitions],
             generations: vec![0; partitions],
             fault_kinds: (0..9).filter(|&kind| kind == 8 || random.bool()).collect(),
             unreliable: false,
-            mended: false,
             lives: plan.nodes,
             unowned: (0..partitions).collect(),
             committed: vec![None; partitions],
@@ -132,7 +115,7 @@ impl World {
                     Some(self.now + self.delay(fault_gap)).filter(|&time| time < HEALED).unwrap_or(Duration::MAX);
             } else if self.now == next_tick {
                 self.tick();
-                next_tick += if self.mended { 5 * TICK } else { TICK };
+                next_tick += if self.now >= HEALED { 5 * TICK } else { TICK };
             } else if let Some((_, (index, life, event))) =
                 self.events.pop_first().filter(|(_, (index, life, _))| self.nodes[*index].life == *life)
             {
@@ -161,7 +144,6 @@ impl World {
         if self.now >= HEALED {
             self.heal();
         }
-        self.mended = self.now >= MENDED;
         for partition in std::mem::take(&mut self.unowned) {
             self.assign(partition);
         }
@@ -171,9 +153,12 @@ impl World {
                 node.engine.handle_log_bounds(assigned.id, None, self.log_ends[*partition]);
             }
             node.engine.handle_survey(|_| true, self.now, self.now);
-            if self.mended && self.plan.rules.give_up == GiveUp::Never {
-                self.skip_broken(index);
+            if self.now <= HEALED {
+                node.progress.note(self.now);
+            } else if self.plan.rules.give_up == GiveUp::Never {
+                self.skip_held(index);
             }
+            self.watch_for_stall(index);
             self.turn(index);
         }
     }
@@ -184,9 +169,10 @@ impl World {
         if node.assigned.contains_key(&partition) {
             return self.unowned.push(partition);
         }
+        node.progress.note(self.now);
         let committed =
             self.committed[partition].as_ref().map(|(offset, metadata)| (Bookmark::at(*offset), metadata.as_bytes()));
-        let (id, start) = node.engine.assign(origin(partition), identity(partition), committed);
+        let (id, start) = node.engine.assign(topic_partition(partition), identity(partition), committed);
         let tenure =
             Tenure { inherited: self.checks.durable.get(&partition).cloned().unwrap_or_default(), ..Tenure::default() };
         let (generation, position) = (self.generations[partition], start.unwrap_or(0));
@@ -222,51 +208,55 @@ impl World {
             let assigned = node.assigned.get_mut(&self.plan.messages[message].partition);
             if let Some(assigned) = assigned.filter(|assigned| assigned.generation == generation) {
                 assigned.tenure.settle(message);
+                node.progress.note(now);
             }
         };
         match event {
             Event::Timer => node.timer = node.timer.filter(|&timer| timer > now),
-            Event::Answer { request, answer, done } => {
+            Event::Killed(endpoint) => self.kill_app(endpoint, 800),
+            Event::Answer { request, answer, done, any_taken } => {
                 done.into_iter().for_each(hear);
-                let own =
-                    (request.endpoint, request.deliveries.iter().map(|delivery| delivery.message.body.size()).sum());
+                node.blame.answered(&request, &answer, any_taken);
+                let own = (request.endpoint, request.parcels.iter().map(|parcel| parcel.message.body.size()).sum());
                 node.open.swap_remove(node.open.iter().position(|open| *open == own).unwrap());
                 node.engine.handle_answer(request, &answer, now);
             }
-            Event::DeadLettered { id, acknowledged, done } => {
+            Event::Produced { ticket, acknowledged, done } => {
                 done.into_iter().for_each(&mut hear);
-                node.engine.handle_dead_letter(id, if acknowledged { Ok(()) } else { Err("refused".into()) }, now);
+                node.engine.handle_produced(ticket, if acknowledged { Ok(()) } else { Err("refused".into()) }, now);
             }
-            Event::Assembled(messages) => {
-                for Assembly { id, content, .. } in messages {
+            Event::Decoded(messages) => {
+                for Decoding { ticket, source, content, .. } in messages {
+                    let reread =
+                        &mut |offset| Ok(Some(self.plan.entry(source.partition as usize, offset).record.clone()));
                     let result = match self.unreliable && self.random.u8(..5) == 0 {
                         true => Err(AssemblyError::Unavailable(std::io::ErrorKind::StorageFull.into())),
-                        false => self.assembler.assemble(&content, &mut |_| Ok(None)),
+                        false => node.intake.assembler.assemble(&content, reread),
                     };
-                    node.engine.handle_assembled(id, result, now);
+                    node.engine.handle_decoded(ticket, result, now);
                 }
             }
             Event::Lost { partition, generation } => {
                 if let Some(assigned) =
                     node.assigned.get(&partition).filter(|assigned| assigned.generation == generation)
                 {
-                    node.engine.lose(&[assigned.id]);
+                    node.engine.lose(&[assigned.id], now);
                 }
             }
             Event::Commit(commits) => {
                 let results: BTreeMap<_, _> = commits
                     .into_iter()
                     .map(|(commit, generation, covered)| {
-                        (commit.origin.partition, self.store(commit, generation, covered))
+                        (commit.topic_partition.partition, self.store(commit, generation, covered))
                     })
                     .collect();
-                self.nodes[index].engine.handle_commit(|origin| results[&origin.partition], now);
+                self.nodes[index].engine.handle_commit(|topic_partition| results[&topic_partition.partition], now);
             }
         }
     }
 
     fn store(&mut self, commit: Commit, generation: usize, covered: HashSet<usize>) -> CommitResult {
-        let partition = commit.origin.partition as usize;
+        let partition = commit.topic_partition.partition as usize;
         self.checks.nothing_is_lost(
             &self.plan,
             partition,
@@ -302,9 +292,11 @@ impl World {
         }
     }
 
-    pub fn entry(&self, partition: usize, offset: i64) -> &Entry {
-        let entries = &self.plan.logs[partition].entries;
-        &entries[entries.partition_point(|entry| entry.record.offset < offset)]
+    /// Takes back the chosen events, each with its node.
+    pub fn cancel(&mut self, is_chosen: impl Fn(&Event) -> bool) -> Vec<(usize, Event)> {
+        let chosen =
+            self.events.extract_if(.., |_, (index, life, event)| self.nodes[*index].life == *life && is_chosen(event));
+        chosen.map(|(_, (index, _, event))| (index, event)).collect()
     }
 
     pub fn delay(&mut self, most_millis: u64) -> Duration {

@@ -2,6 +2,7 @@
 
 mod orders;
 mod rebalance;
+mod routine;
 mod watching;
 
 use std::collections::BTreeSet;
@@ -12,22 +13,23 @@ use anyhow::Context;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+use super::assignment::Start;
+use super::blocking::blocking;
 use super::findings::{Finding, examine_cluster, examine_spill};
+use super::group;
 use super::pipeline::Pipeline;
 use super::publish::Publisher;
-use super::reading::Start;
-use super::selection::Selection;
 use super::steering::Change;
 use super::survey::Survey;
-use super::{blocking, group};
 use crate::admin::{Command, Drain, Handle, Pulse};
 use crate::config::{Settings, StartFrom};
-use crate::engine::Time;
+use crate::engine::{PartitionId, Time};
 use crate::kafka::{self, Connector, Consumer, Subscription};
-use crate::payload::Origin;
-use rebalance::Answering;
-use watching::{Routine, SURVEY_INTERVAL};
+use crate::payload::TopicPartition;
+use routine::Routine;
 
+/// How often log ends, topic ids and credential files are looked at. Just under two ticks, so that it rides on one.
+const SURVEY_INTERVAL: Duration = Duration::from_millis(1900);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,13 +50,19 @@ enum Goal {
     Exit,
 }
 
+/// The rebalance that is being answered.
+enum Answering {
+    Assign,
+    Revoke(Vec<TopicPartition>, Vec<PartitionId>),
+}
+
 /// What a task of the present consumer has found.
 enum Done {
     Connected(Result<Consumer, kafka::Error>),
     Prepared(Subscription),
     LookedUp(Vec<Start>),
     /// The right to one of these partitions went while they were being assigned.
-    Forbidden(Vec<Origin>),
+    Forbidden(Vec<TopicPartition>),
     Surveyed(Result<Survey, kafka::Error>),
     Listed(Result<Subscription, kafka::Error>),
     Examined,
@@ -96,7 +104,7 @@ pub struct Member {
 impl Member {
     pub fn new(settings: Arc<Settings>) -> anyhow::Result<(Self, Handle)> {
         let connector = Connector::new(&settings);
-        let mut pipeline = Pipeline::new(&settings, &connector, Selection::All)?;
+        let mut pipeline = Pipeline::new(&settings, &connector, None)?;
         if settings.workers.paused {
             pipeline.engine.pause();
         }
@@ -140,7 +148,7 @@ impl Member {
             self.pipeline.turn()?;
             self.pulse.beat(self.pipeline.instant());
             // On the way out of the group, nothing more is read.
-            if let Some(error) = self.pipeline.steering_failure.take().filter(|_| self.phase == Phase::Consuming) {
+            if let Some(error) = self.pipeline.reader.take_failure().filter(|_| self.phase == Phase::Consuming) {
                 return Err(error);
             }
             if self.answer_rebalance() || self.advance() {
@@ -163,7 +171,11 @@ impl Member {
 
     fn aim(&mut self, goal: Goal) {
         if self.goal != goal && self.goal != Goal::Exit {
-            tracing::info!("{}", ["joining again", "draining", "stopping"][goal as usize]);
+            match goal {
+                Goal::Consume => tracing::info!("joining again"),
+                Goal::Drain => tracing::info!("draining"),
+                Goal::Exit => tracing::info!("stopping"),
+            }
             self.goal = goal;
             self.drain.send_replace(match (goal, self.phase) {
                 (Goal::Consume, _) => Drain::None,
@@ -176,12 +188,12 @@ impl Member {
     /// Moves to the next phase if it is time. True if it did.
     fn advance(&mut self) -> bool {
         let stays = self.goal == Goal::Consume && !self.rejoins;
-        let now = self.pipeline.now;
+        let now = self.pipeline.now();
         match self.phase {
             Phase::Out if self.goal == Goal::Consume => self.connect(),
             Phase::Connecting | Phase::Preparing if !stays => self.disconnect(),
             Phase::Consuming if !stays => {
-                let ids: Vec<_> = self.pipeline.assignment.ids().collect();
+                let ids: Vec<_> = self.pipeline.reader.assignment().ids().collect();
                 self.pipeline.engine.revoke(&ids, now);
                 self.phase = Phase::Draining;
             }
@@ -192,7 +204,8 @@ impl Member {
     }
 
     fn connect(&mut self) {
-        let (connector, waker, successor) = (self.connector.clone(), self.pipeline.waker(), self.successor.take());
+        let (connector, waker, successor) =
+            (self.connector.clone(), self.pipeline.reader.waker(), self.successor.take());
         self.tasks.spawn(blocking(move || {
             Done::Connected(successor.map_or_else(|| Consumer::member(&connector, waker), Ok))
         }));
@@ -217,8 +230,8 @@ impl Member {
     }
 
     fn leave(&mut self) {
-        let Some(consumer) = self.pipeline.consumer.clone() else { return self.disconnect() };
-        self.pipeline.steering.push(Change::Close);
+        let Some(consumer) = self.pipeline.reader.consumer().cloned() else { return self.disconnect() };
+        self.pipeline.reader.change(Change::Close);
         self.tasks.spawn(async move {
             let began = std::time::Instant::now();
             while !consumer.is_closed() && began.elapsed() < LEAVE_TIMEOUT {
@@ -237,7 +250,7 @@ impl Member {
         self.listing = Routine::default();
         self.subscribed.clear();
         self.phase = Phase::Out;
-        self.joining_since = Some(self.pipeline.now);
+        self.joining_since = Some(self.pipeline.now());
         if self.goal != Goal::Consume {
             tracing::info!("drained, and out of the group");
             self.drain.send_replace(Drain::Over);
@@ -250,14 +263,14 @@ impl Member {
             Done::Prepared(subscription) => {
                 tracing::info!(group = self.settings.kafka.group, "the app is up; joining the group");
                 self.phase = Phase::Consuming;
-                self.joining_since = Some(self.pipeline.now);
+                self.joining_since = Some(self.pipeline.now());
                 self.starts_from_latest = false;
                 // The findings of the start name these.
                 self.unreadable = subscription.unreadable.iter().map(|(name, _)| name.clone()).collect();
                 self.take_listing(Ok(subscription));
             }
             Done::LookedUp(starts) => self.take_assignment(starts),
-            Done::Forbidden(origins) => self.decline_assignment(origins),
+            Done::Forbidden(topic_partitions) => self.decline_assignment(topic_partitions),
             Done::Surveyed(survey) => self.take_survey(survey),
             Done::Listed(subscription) => self.take_listing(subscription),
             Done::Examined => {}

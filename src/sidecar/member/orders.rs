@@ -3,7 +3,8 @@
 use super::{Goal, Member, Phase};
 use crate::admin::{Command, Order};
 use crate::engine::EndpointStatus;
-use crate::payload::Origin;
+use crate::payload::TopicPartition;
+use crate::sidecar::notices::dependency_name;
 use crate::sidecar::pipeline::Pipeline;
 use crate::telemetry::{Snapshot, State};
 
@@ -22,15 +23,18 @@ impl Member {
             Order::Pause => self.pipeline.engine.pause(),
             Order::Drain => self.aim(Goal::Drain),
             Order::Resume => {
-                self.pipeline.engine.resume();
+                // One who ends a drain may not know of an outage, and so does not vouch for the app.
+                if self.goal == Goal::Consume || self.pipeline.engine.is_paused() {
+                    self.pipeline.engine.resume(self.pipeline.now());
+                }
                 self.aim(Goal::Consume);
             }
             Order::Skip { topic, partition, offset, discard } => {
                 self.pipeline.engine.skip(
-                    &Origin { topic: topic.into(), partition },
+                    &TopicPartition { topic: topic.into(), partition },
                     offset,
                     discard,
-                    self.pipeline.now,
+                    self.pipeline.now(),
                 )?;
             }
         }
@@ -38,7 +42,7 @@ impl Member {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let Pipeline { engine, app, jobs, metrics, now, .. } = &self.pipeline;
+        let Pipeline { engine, app, jobs, metrics, reader, .. } = &self.pipeline;
         let state = match self.phase {
             Phase::Out if self.goal != Goal::Consume => State::Drained,
             Phase::Out | Phase::Connecting | Phase::Preparing => State::WaitingForApp,
@@ -58,8 +62,10 @@ impl Member {
             joined: self.joining_since.is_none(),
             kafka_available: self.kafka_available,
             apps: (0..app.targets.len()).map(|endpoint| app.name(endpoint)).zip(engine.endpoints().map(seen)).collect(),
-            partitions: engine.partitions(*now).collect(),
-            counts: engine.counts().clone(),
+            partitions: engine.partitions(self.pipeline.now()).collect(),
+            counts: engine.counts(),
+            outages: engine.outages().into_iter().map(|outage| (dependency_name(&outage.of, app), outage)).collect(),
+            expired_records: reader.expired_records(),
             metrics: metrics.snapshot(),
             partial_messages: engine.partial_messages(),
             buffered_bytes: engine.buffered_bytes(),

@@ -4,48 +4,29 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Done, Member, Phase};
-use crate::engine::Time;
+use super::{Done, Member, Phase, SURVEY_INTERVAL};
 use crate::kafka::{self, Connector, Consumer, Subscription, topic_refresh_interval};
-use crate::sidecar::blocking;
+use crate::sidecar::blocking::blocking;
 use crate::sidecar::steering::Change;
 use crate::sidecar::survey::Survey;
 use crate::telemetry::may_log;
 
-/// How often log ends, topic ids and credential files are looked at. Just under two ticks, so that it rides on one.
-pub(super) const SURVEY_INTERVAL: Duration = Duration::from_millis(1900);
 const JOIN_PATIENCE: Duration = Duration::from_secs(60);
-
-/// A question that is asked again and again, but never twice at once.
-#[derive(Default)]
-pub(super) struct Routine {
-    pub due: Time,
-    is_out: bool,
-}
-
-impl Routine {
-    /// True if it is time to ask.
-    fn begin(&mut self, now: Time) -> bool {
-        let begins = !self.is_out && now >= self.due;
-        self.is_out |= begins;
-        begins
-    }
-}
 
 impl Member {
     pub(super) fn look_around(&mut self) {
-        let now = self.pipeline.now;
+        let now = self.pipeline.now();
         if now >= self.next_credentials_check && self.credentials_check.is_empty() {
             self.next_credentials_check = now + self.survey_interval();
             self.check_credentials();
         }
-        let Some(consumer) = &self.pipeline.consumer else { return };
+        let Some(consumer) = self.pipeline.reader.consumer() else { return };
         if self.phase == Phase::Consuming && self.listing.begin(now) {
             let (consumer, settings) = (consumer.clone(), self.settings.clone());
             self.tasks.spawn(blocking(move || Done::Listed(consumer.client.subscription(&settings.kafka.topics))));
         }
         if self.survey.begin(now) {
-            self.survey.due = now + self.survey_interval();
+            self.survey.ask_again_at(now + self.survey_interval());
             let (consumer, survey) = (consumer.clone(), Survey::of(&self.pipeline.engine, now));
             self.tasks.spawn(blocking(move || Done::Surveyed(survey.make(&consumer.client))));
             let waited_long = self.joining_since.is_some_and(|since| now > since + JOIN_PATIENCE);
@@ -58,19 +39,20 @@ impl Member {
     /// While no record comes, the fetch itself shows that the logs' ends have not moved.
     fn survey_interval(&self) -> Duration {
         let engine = &self.pipeline.engine;
-        let is_quiet = engine.idle_since().is_some_and(|since| self.pipeline.now > since + SURVEY_INTERVAL)
+        let is_quiet = engine.idle_since().is_some_and(|since| self.pipeline.now() > since + SURVEY_INTERVAL)
             && engine.is_idle()
             && engine.partial_messages() == 0;
         SURVEY_INTERVAL * if is_quiet && !engine.is_paused() { 2 } else { 1 }
     }
 
     pub(super) fn take_survey(&mut self, survey: Result<Survey, kafka::Error>) {
-        self.survey.is_out = false;
+        self.survey.finish();
         match &survey {
             Ok(survey) => {
-                survey.tell(&mut self.pipeline.engine, self.pipeline.now);
+                let now = self.pipeline.now();
+                survey.tell(&mut self.pipeline.engine, now);
                 if survey.misses_a_topic() {
-                    self.listing.due = self.pipeline.now;
+                    self.listing.ask_again_at(self.pipeline.now());
                 }
             }
             Err(error) if self.kafka_available => tracing::error!(%error, "Kafka does not answer"),
@@ -80,7 +62,8 @@ impl Member {
     }
 
     pub(super) fn take_listing(&mut self, subscription: Result<Subscription, kafka::Error>) {
-        self.listing = Routine { due: self.pipeline.now + topic_refresh_interval(&self.settings.kafka), is_out: false };
+        self.listing.finish();
+        self.listing.ask_again_at(self.pipeline.now() + topic_refresh_interval(&self.settings.kafka));
         let (Ok(subscription), Phase::Consuming) = (subscription, self.phase) else { return };
         let mut unreadable = BTreeSet::new();
         for (topic, error) in &subscription.unreadable {
@@ -94,10 +77,10 @@ impl Member {
         self.pipeline.engine.forget_topics(|topic| names.contains(topic));
         if names != self.subscribed {
             if names.is_empty() {
-                self.joining_since = Some(self.pipeline.now);
+                self.joining_since = Some(self.pipeline.now());
             }
             self.subscribed = names.clone();
-            self.pipeline.steering.push(Change::Subscribe(names));
+            self.pipeline.reader.change(Change::Subscribe(names));
         }
     }
 
@@ -105,8 +88,8 @@ impl Member {
         if !self.connector.has_files() {
             return;
         }
-        let (connector, consumer) = (self.connector.clone(), self.pipeline.consumer.clone());
-        let (has_successor, waker) = (self.successor.is_some(), self.pipeline.waker());
+        let (connector, consumer) = (self.connector.clone(), self.pipeline.reader.consumer().cloned());
+        let (has_successor, waker) = (self.successor.is_some(), self.pipeline.reader.waker());
         self.credentials_check.spawn(blocking(move || renew(&connector, consumer, has_successor, waker)));
     }
 

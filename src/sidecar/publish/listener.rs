@@ -14,12 +14,12 @@ use hyper::{Method, Request, StatusCode};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{PublishError, Publisher};
+use super::publisher::{PublishError, Publisher};
 use crate::app::headers::to_record;
 use crate::config::{Listen, TopicPattern};
 use crate::net::{Crowd, Listener, Response, json, text};
 use crate::payload::{AssemblyError, BLOCK, Body, Defect, Reason, Record, SendError, Spool};
-use crate::sidecar::blocking;
+use crate::sidecar::blocking::blocking;
 
 /// For each kind of work that blocks.
 const THREADS: usize = 4;
@@ -154,6 +154,7 @@ fn status_of(error: &PublishError) -> StatusCode {
     match error {
         Kafka(error) if error.is_missing_topic() => StatusCode::NOT_FOUND,
         Kafka(error) if error.is_denied() => StatusCode::FORBIDDEN,
+        Kafka(error) if error.is_invalid_record() => StatusCode::BAD_REQUEST,
         Kafka(error) if error.is_too_large() => StatusCode::PAYLOAD_TOO_LARGE,
         Send(SendError::TooLarge(_)) | Input(AssemblyError::Defect(Defect { reason: Reason::TooLarge, .. })) => {
             StatusCode::PAYLOAD_TOO_LARGE

@@ -1,0 +1,76 @@
+//! The `raw` format: the value is the body, and all else is in headers.
+
+use std::io;
+
+use bytes::BufMut;
+use hyper::header::{CONTENT_TYPE, HeaderName};
+
+use super::format::{Context, Format};
+use super::headers::{Headers, KEY, RECORD_HEADER, TOMBSTONE, TRUE, is_traceparent, own_content_type, printable};
+use crate::engine::Parcel;
+use crate::net::Outbound;
+use crate::payload::Header;
+
+const TOPIC: HeaderName = HeaderName::from_static("kafka-topic");
+const PARTITION: HeaderName = HeaderName::from_static("kafka-partition");
+const OFFSET: HeaderName = HeaderName::from_static("kafka-offset");
+const TIMESTAMP: HeaderName = HeaderName::from_static("kafka-timestamp");
+const ATTEMPT: HeaderName = HeaderName::from_static("kafka-attempt");
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
+
+pub(super) struct Raw(pub Context);
+
+impl Format for Raw {
+    fn request(&self, parcels: &[Parcel], headers: &mut Headers) -> io::Result<Outbound> {
+        let parcel = &parcels[0];
+        let record = &parcel.message.head;
+        self.describe(parcel, own_content_type(record), headers);
+        record.headers().for_each(|header| record_header(header, headers));
+        Ok(Outbound::from(&parcel.message.body))
+    }
+}
+
+impl Raw {
+    /// Writes all but the record's own headers. Without a `content_type` of its own, it has its route's.
+    pub fn describe(&self, parcel: &Parcel, content_type: Option<&[u8]>, headers: &mut Headers) {
+        let (Self(context), record) = (self, &parcel.message.head);
+        match content_type {
+            Some(own) => headers.write(CONTENT_TYPE, |buffer| buffer.put_slice(own)),
+            // Nothing is not JSON, and servers that are told otherwise refuse it.
+            None if parcel.message.body.size() == 0 => {}
+            None => headers.add(CONTENT_TYPE, context.routes.content_type(parcel.rule).clone()),
+        }
+        headers.bytes(TOPIC, parcel.topic_partition.topic.as_bytes());
+        headers.number(PARTITION, parcel.topic_partition.partition.into());
+        headers.number(OFFSET, record.offset);
+        if let Some(timestamp) = record.timestamp {
+            headers.number(TIMESTAMP, timestamp);
+        }
+        if let Some(key) = record.key() {
+            headers.bytes(KEY, key);
+        }
+        if record.value().is_none() {
+            headers.add(TOMBSTONE, TRUE);
+        }
+        headers.number(ATTEMPT, parcel.attempt.into());
+        headers.write(IDEMPOTENCY_KEY, |buffer| {
+            buffer.put_u8(b'"');
+            context.write_id(parcel, buffer);
+            buffer.put_u8(b'"');
+        });
+        if let Some(parent) = printable(record.header("traceparent")).filter(|parent| is_traceparent(parent)) {
+            headers.write(TRACEPARENT, |buffer| buffer.put_slice(parent));
+            if let Some(state) = printable(record.header("tracestate")) {
+                headers.write(TRACESTATE, |buffer| buffer.put_slice(state));
+            }
+        }
+    }
+}
+
+pub(super) fn record_header((name, value): Header, headers: &mut Headers) {
+    if let Some(name) = headers.name(RECORD_HEADER, name, Some(b'-')) {
+        headers.bytes(name, value.unwrap_or_default());
+    }
+}

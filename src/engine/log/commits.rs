@@ -1,0 +1,123 @@
+//! When commits are made. One is open at a time, so that none overtakes another.
+
+use std::time::Duration;
+
+use crate::engine::events::{Commit, CommitResult};
+use crate::engine::ids::Time;
+use crate::engine::status::CommitCounts;
+use crate::engine::timers::Timers;
+
+/// The pause after a refusal. Only a drain commits more often than this.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Commits {
+    interval: Duration,
+    open: Option<Vec<Commit>>,
+    next_regular: Time,
+    not_before: Time,
+    /// The shortest metadata that the broker has refused.
+    too_long: Option<usize>,
+    counts: CommitCounts,
+}
+
+impl Commits {
+    pub fn new(interval: Duration) -> Self {
+        let (next_regular, not_before) = (Time::ZERO, Time::ZERO);
+        Self { interval, open: None, next_regular, not_before, too_long: None, counts: CommitCounts::default() }
+    }
+
+    /// True once in each interval.
+    pub fn tick(&mut self, timers: &mut Timers) -> bool {
+        if timers.must_wait_until(self.next_regular) {
+            return false;
+        }
+        self.next_regular = timers.now() + self.interval;
+        timers.must_wait_until(self.next_regular);
+        true
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
+    pub fn may_begin(&self, timers: &mut Timers) -> bool {
+        !self.is_open() && !timers.must_wait_until(self.not_before)
+    }
+
+    /// Whether the broker may take metadata of this length.
+    pub fn fits(&self, metadata: &str) -> bool {
+        self.too_long.is_none_or(|too_long| metadata.len() < too_long)
+    }
+
+    pub fn begin(&mut self, commits: &[Commit]) {
+        self.open = Some(commits.to_vec());
+    }
+
+    /// Ends the open commit, and gives each partition's part of it with its result.
+    pub fn finish(&mut self, result_of: impl Fn(&Commit) -> CommitResult, now: Time) -> Vec<(Commit, CommitResult)> {
+        let Some(commits) = self.open.take() else { return Vec::new() };
+        let mut results = Vec::new();
+        for commit in commits {
+            let result = result_of(&commit);
+            match result {
+                CommitResult::Accepted => {}
+                CommitResult::MetadataTooLarge if !commit.metadata.is_empty() => {
+                    self.too_long = Some(commit.metadata.len().min(self.too_long.unwrap_or(usize::MAX)));
+                    self.next_regular = now;
+                }
+                _ => self.not_before = now + RETRY_PAUSE,
+            }
+            results.push((commit, result));
+        }
+        if results.iter().all(|(_, result)| *result == CommitResult::Accepted) {
+            self.counts.accepted += 1;
+        } else {
+            self.counts.refused += 1;
+        }
+        results
+    }
+
+    pub fn counts(&self) -> CommitCounts {
+        self.counts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::engine::events::Bookmark;
+    use crate::payload::TopicPartition;
+
+    fn begun() -> Commits {
+        let mut commits = Commits::new(Duration::from_secs(1));
+        assert!(commits.tick(&mut Timers::at_millis(0)));
+        let topic_partition = Arc::new(TopicPartition { topic: "topic".into(), partition: 0 });
+        let metadata = "12345".into();
+        commits.begin(&[Commit {
+            partition: Default::default(),
+            topic_partition,
+            bookmark: Bookmark::at(1),
+            metadata,
+        }]);
+        commits
+    }
+
+    #[test]
+    fn one_is_open_at_a_time_and_a_refusal_brings_a_pause() {
+        let mut commits = begun();
+        assert!(!commits.may_begin(&mut Timers::at_millis(500)));
+        commits.finish(|_| CommitResult::Refused, Time::from_millis(500));
+        assert!(!commits.may_begin(&mut Timers::at_millis(599)));
+        assert!(commits.may_begin(&mut Timers::at_millis(600)));
+    }
+
+    #[test]
+    fn metadata_that_was_too_long_is_shortened_at_once() {
+        let mut commits = begun();
+        commits.finish(|_| CommitResult::MetadataTooLarge, Time::from_millis(5));
+        assert!(commits.fits("1234") && !commits.fits("12345"));
+        assert!(commits.tick(&mut Timers::at_millis(5)));
+    }
+}

@@ -1,0 +1,76 @@
+//! From a record to an `Arrival`: its route, whether it is a chunk, and whether its bytes stay in the buffer.
+//! The sidecar and the simulation both use it.
+
+use std::sync::Arc;
+
+use crate::app::Routes;
+use crate::engine::{Arrival, Engine, Envelope, KeyHash, Shape};
+use crate::payload::{Assembler, Defect, Part, Reason, Record, TopicPartition};
+use crate::replay::{Replay, View};
+
+/// A record as Kafka's client gives it.
+pub struct Incoming {
+    pub record: Record,
+    pub leader_epoch: Option<i32>,
+    /// False if it has more headers than the client can read.
+    pub is_readable: bool,
+}
+
+pub struct Intake {
+    pub routes: Arc<Routes>,
+    pub assembler: Arc<Assembler>,
+    pub replay: Option<Replay>,
+}
+
+impl Intake {
+    /// `store` is given each part whose bytes are not the buffer's to hold: every chunk, and what the buffer has no room for.
+    pub fn arrival(
+        &self,
+        source: &TopicPartition,
+        incoming: Incoming,
+        engine: &Engine,
+        store: impl FnOnce(&mut Part),
+    ) -> Arrival {
+        let Incoming { record, leader_epoch, is_readable } = incoming;
+        let (offset, timestamp) = (record.offset, record.timestamp);
+        let View { record, original_place, passed_over } = View::of(self.replay.as_ref(), record);
+        let TopicPartition { topic, partition } = original_place.as_deref().unwrap_or(source);
+        let (key, route) = (record.key().map(KeyHash::of), self.routes.route(topic, &record));
+        if route.is_none() && passed_over.is_none() {
+            tracing::debug!(topic = &**topic, partition, offset = record.offset, "a route drops a record");
+        }
+        let format = &self.assembler.format;
+        let chunk = match is_readable {
+            true => format.parse(&record),
+            false => Err(Defect::new(Reason::TooLarge, "its headers are too many to read")),
+        };
+        let has_room = engine.has_room_for(record.size()) || passed_over.is_some();
+        let shape = match chunk {
+            Ok(None) if has_room && self.assembler.is_plain(&record) => Shape::Plain(record),
+            Ok(Some(mut chunk)) => {
+                // Dead letters of many partitions meet in one, and all of a message's share their coordinates.
+                if let Some(place) = &original_place {
+                    let coordinates = (Arc::as_ref(place), format.ids_repeat().then_some(record.offset));
+                    chunk.id.extend(format!("{coordinates:?}").bytes());
+                }
+                let mut part = Part::new(offset, record, chunk.prefix);
+                store(&mut part);
+                Shape::Chunk(part, chunk)
+            }
+            single => {
+                let mut part = Part::new(offset, record, 0);
+                if !has_room {
+                    store(&mut part);
+                }
+                Shape::Single(part, single.err())
+            }
+        };
+        Arrival {
+            offset,
+            timestamp,
+            leader_epoch,
+            envelope: Envelope { original_place, key, route, passed_over },
+            shape,
+        }
+    }
+}
