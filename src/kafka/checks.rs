@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::client::{Client, Kind};
+use super::client::Client;
 use super::oauth::parse_extensions;
 use super::producer;
-use super::properties::{self, Conf, FIXED, TOKEN_EXTENSIONS, number, security_protocol, session_timeout};
+use super::properties::{self, Conf, FIXED, Kind, TOKEN_EXTENSIONS, number, security_protocol, session_timeout};
 use super::secrets::Secrets;
 use crate::config::{Kafka, Problems, Protocol, Settings, spelling};
 

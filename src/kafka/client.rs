@@ -8,24 +8,14 @@ use std::time::UNIX_EPOCH;
 
 use rdkafka::bindings as rd;
 
-use super::connector::Connector;
 use super::native::{Code, Error, OK, Owned, Queue, c_string, open, text, with_message};
 use super::oauth::TokenSource;
-use super::properties::{Conf, Properties};
+use super::properties::{Conf, Kind, Properties};
 use super::secrets::Secrets;
 use crate::lock;
 use crate::telemetry::may_log;
 
 const HANGS_UP: &str = "a broker is unreachable, or hangs up as it does when it expects kafka.tls or kafka.sasl";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    /// The consumer that joins the group.
-    Member,
-    /// A consumer that is given its partitions, or only asks questions.
-    Reader,
-    Producer,
-}
 
 /// What librdkafka's callbacks need, and what is learnt of the cluster on the way.
 pub(super) struct Context {
@@ -153,10 +143,9 @@ impl Client {
         Error::described(code, || text).err().map(|error| self.mask(error))
     }
 
-    /// Connections made from now on log in with the password that the settings' file holds now.
-    pub fn reload_password(&self, connector: &Connector) -> Result<(), Error> {
-        let Some((user, password)) = connector.login()? else { return Ok(()) };
-        let (user, password) = (c_string(user)?, c_string(password.expose())?);
+    /// For the connections that are made from now on.
+    pub(super) fn set_login(&self, user: &str, password: &str) -> Result<(), Error> {
+        let (user, password) = (c_string(user)?, c_string(password)?);
         // SAFETY: both strings are copied.
         unsafe { Error::check_owned(rd::rd_kafka_sasl_set_credentials(self.ptr(), user.as_ptr(), password.as_ptr())) }
     }

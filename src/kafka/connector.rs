@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::client::{Client, Kind};
+use super::client::Client;
 use super::native::Error;
 use super::oauth::TokenSource;
-use super::properties;
+use super::properties::{self, Kind};
 use super::secrets::Secrets;
 use crate::config::{Mechanism, Secret, Settings};
 use crate::lock;
@@ -94,10 +94,15 @@ impl Connector {
     }
 
     /// The user and password, for the mechanisms that log in with them.
-    pub(super) fn login(&self) -> Result<Option<(&str, Secret)>, Error> {
+    fn login(&self) -> Result<Option<(&str, Secret)>, Error> {
         let sasl = &self.settings.kafka.sasl;
         let user = sasl.username.as_deref().filter(|_| sasl.mechanism != Some(Mechanism::Oauthbearer));
         user.map(|user| Ok((user, self.secrets.password(sasl)?))).transpose()
+    }
+
+    /// The client's next connections log in with the password that the settings' file holds now.
+    pub fn reload_password(&self, client: &Client) -> Result<(), Error> {
+        self.login()?.map_or(Ok(()), |(user, password)| client.set_login(user, password.expose()))
     }
 
     pub(super) fn client(

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use rdkafka::bindings as rd;
 
-use super::client::{Client, Kind};
+use super::client::Client;
 use super::connector::Connector;
 use super::fetched::Fetched;
 use super::native::{Code, Error, List, NativeEvent, Owned, Position, Queue, c_string, millis};
+use super::properties::Kind;
 use crate::engine::{Bookmark, CommitResult};
 use crate::payload::TopicPartition;
 

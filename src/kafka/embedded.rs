@@ -2,9 +2,9 @@
 
 use rdkafka::bindings as rd;
 
-use super::client::{Client, Kind};
+use super::client::Client;
 use super::native::{Error, Owned, c_string, text};
-use super::properties::Properties;
+use super::properties::{Kind, Properties};
 
 // librdkafka has it, and the bindings do not.
 unsafe extern "C" {

@@ -7,9 +7,10 @@ use rdkafka::bindings as rd;
 use rdkafka::bindings::rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_READ;
 use rdkafka::bindings::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS;
 
-use super::client::{Client, Kind};
+use super::client::Client;
 use super::connector::Connector;
 use super::native::{Code, Error, List, Position, c_string, millis, open, text};
+use super::properties::Kind;
 use super::queries::{TIMEOUT, allows, array, left_out};
 use crate::engine::Bookmark;
 use crate::payload::TopicPartition;

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use rdkafka::bindings as rd;
 use tokio::sync::oneshot;
 
-use super::client::Kind;
 use super::connector::Connector;
 use super::link::{Entry, Link, Written};
 use super::native::{Error, c_string};
+use super::properties::Kind;
 use super::topics::TopicConfig;
 use crate::lock;
 use crate::payload::Record;

@@ -2,9 +2,17 @@
 
 use rdkafka::bindings as rd;
 
-use super::client::Kind;
 use super::native::{Error, Owned, c_string, with_message};
 use crate::config::{Kafka, Protocol, Settings, spelling};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The consumer that joins the group.
+    Member,
+    /// A consumer that is given its partitions, or only asks questions.
+    Reader,
+    Producer,
+}
 
 /// Values that a promise depends on.
 pub(super) const FIXED: [(&str, &str); 9] = [

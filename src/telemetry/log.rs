@@ -27,7 +27,7 @@ pub fn init_log(settings: &Log) {
     let builder = tracing_subscriber::fmt()
         .with_max_level(level)
         .with_target(false)
-        .with_writer(|| super::Stderr)
+        .with_writer(|| super::stderr::Stderr)
         .log_internal_errors(false);
     match settings.format.unwrap_or(if std::io::stderr().is_terminal() { LogFormat::Text } else { LogFormat::Json }) {
         LogFormat::Text => builder.init(),

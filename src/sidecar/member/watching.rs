@@ -110,7 +110,7 @@ fn renew(
 ) -> Option<Consumer> {
     let change = connector.look_for_change();
     if change.password {
-        match consumer.map_or(Ok(()), |consumer| consumer.client.reload_password(connector)) {
+        match consumer.map_or(Ok(()), |consumer| connector.reload_password(&consumer.client)) {
             Ok(()) => {
                 tracing::info!("using the replaced password");
                 connector.renew_clients();
