@@ -1,5 +1,7 @@
 """Messages that never get their last chunk take no more memory than `buffer.size` allows."""
 
+import pytest
+
 from harness.chunks import assert_bodies, chunked, noise
 from harness.kafka import Record, numbered
 from harness.util import KIB, MIB, holds_for, wait_until
@@ -57,3 +59,16 @@ def test_without_a_dead_letter_topic_the_partition_waits_and_the_others_go_on(ka
     app.assert_once_in_order(others)
     assert kafka.committed(group, topic).get(0, 0) == 0
     assert running.peak_rss() < 100 * MIB
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)], ids=["first-chunks-first", "last-chunks-first"])
+def test_only_the_messages_past_the_limit_are_given_up(kafka, topic, group, dead_letter_topic, app, sidecar, order):
+    messages = [chunked(b"ab", 2) for _ in range(2000)]
+    kafka.produce(topic, [chunks[index] for index in order for chunks in messages])
+
+    # Room for a little over 1,790.
+    sidecar(dead_letter={"topic": dead_letter_topic}, buffer={"size": "4MiB"})
+
+    kafka.wait_caught_up(group, topic, timeout=60)
+    assert 1790 <= len(app.successes) < 2000
+    assert len(kafka.read(dead_letter_topic)) == 2 * (2000 - len(app.successes))

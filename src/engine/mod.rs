@@ -38,7 +38,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// The seed is for the backoffs' jitter.
+    /// The seed is for the jitter of backoffs and probes.
     pub fn new(rules: Rules, seed: u64) -> Self {
         Self { log: Log::new(rules.clone()), delivery: Delivery::new(rules, seed), timers: Timers::default() }
     }

@@ -121,7 +121,12 @@ impl World {
     fn skip_at(&mut self, index: usize, partition: usize, offset: i64) -> bool {
         let is_pending = self.nodes[index].engine.skip(&topic_partition(partition), offset, false, self.now).is_ok();
         if is_pending {
-            self.checks.settled.insert(self.plan.entry(partition, offset).message);
+            let number = self.plan.entry(partition, offset).message;
+            self.checks.settled.insert(number);
+            // If it is in an open batch, what the app takes behind it will count, and will not be sent again.
+            let tenure = &mut self.nodes[index].assigned.get_mut(&partition).unwrap().tenure;
+            let taken: Vec<_> = tenure.unsettled.intersection(&self.checks.settled).copied().collect();
+            taken.into_iter().filter(|&other| other != number).for_each(|other| tenure.let_go(other));
         }
         is_pending
     }

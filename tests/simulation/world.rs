@@ -81,7 +81,7 @@ impl World {
         let partitions = plan.logs.len();
         let names_failures = plan.rules.batch_records > 1 && random.bool();
         Self {
-            nodes: (0..plan.nodes).map(|life| Node::new(&plan, life, seed)).collect(),
+            nodes: (0..plan.nodes).map(|life| Node::new(&plan, life, random.u64(..))).collect(),
             endpoints: (0..plan.rules.endpoints)
                 .map(|_| Endpoint { health: Health::Up, dead_until: Duration::ZERO, names_failures })
                 .collect(),

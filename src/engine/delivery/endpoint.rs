@@ -63,10 +63,11 @@ pub(super) struct Endpoint {
     went_last: Try,
     untried_sent_at: Option<Time>,
     witness_saved_at: Time,
+    random: fastrand::Rng,
 }
 
 impl Endpoint {
-    pub fn new(index: usize, rules: &Rules) -> Self {
+    pub fn new(index: usize, rules: &Rules, seed: u64) -> Self {
         Self {
             index,
             rules: rules.clone(),
@@ -80,6 +81,7 @@ impl Endpoint {
             went_last: Try::First,
             untried_sent_at: None,
             witness_saved_at: Time::ZERO,
+            random: fastrand::Rng::with_seed(seed),
         }
     }
 
@@ -135,7 +137,9 @@ impl Endpoint {
             if timers.must_wait_until(self.probes.next_at()? + patience) {
                 return None;
             }
-            let kind = self.queues.choose_probe(outlook.gate.digging_at(), self.went_last)?;
+            // With nothing behind it, it would only keep the other messages from their turn.
+            let has_follower = |&dug: &Ticket| outlook.messages.get(dug).is_some_and(|entry| entry.next().is_some());
+            let kind = self.queues.choose_probe(outlook.gate.digging_at().filter(has_follower), self.went_last)?;
             return self.plan_kind(batch, kind, alone, timers).then_some(kind);
         }
         if !self.queues.of(Try::Suspect).is_empty() {
@@ -251,7 +255,7 @@ impl Endpoint {
     /// `class` is `None` if any of its messages is done. `is_overtaken` says that a later request has succeeded.
     pub fn end(&mut self, request: &Request, class: Option<Class>, is_overtaken: bool, now: Time) {
         self.release(request);
-        self.probes.ended(request, class);
+        self.probes.ended(request, class, &mut self.random);
         if class != Some(Class::Broken) {
             self.crashes.survived(request.sequence);
         }
@@ -315,7 +319,7 @@ mod tests {
 
     impl Bench {
         fn new(rules: Rules, queued: &[(Try, usize)]) -> Self {
-            let (mut endpoint, mut sample) = (Endpoint::new(0, &rules), Sample::new(Ordering::None));
+            let (mut endpoint, mut sample) = (Endpoint::new(0, &rules, 1), Sample::new(Ordering::None));
             for &(kind, count) in queued {
                 (0..count).for_each(|_| endpoint.push(kind, sample.add("", 1)));
             }

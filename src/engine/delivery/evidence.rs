@@ -23,20 +23,20 @@ impl<'a> Evidence<'a> {
         self.messages[ticket].history().complaint().expect("only a message that has failed is judged")
     }
 
-    /// How much a request that failed counts toward an outage. A message counts once, however often it fails. So does a
-    /// batch, however it is split, or one run of bad records would be an outage.
+    /// How much a request that failed counts toward an outage. A message counts once, however often it fails, and so does
+    /// a batch, however it is split. What is rejected in the splitting does not count: its verdict is due at once anyway.
     pub fn first_failures(&self, request: &Request, failure: &Failure, not_done: &[(Ticket, ParcelAnswer)]) -> usize {
+        let is_split = request.kind == Try::Split;
         let counts = |class: Class, is_first_fault: bool| match class {
             Class::SurelyRejected | Class::Unreachable | Class::NotSent => false,
             Class::Later(_) => request.kind == Try::First,
-            Class::Rejected | Class::Failed | Class::TimedOut | Class::Broken => {
-                is_first_fault && request.kind != Try::Split
-            }
+            Class::Rejected => is_first_fault && !is_split,
+            Class::Failed | Class::TimedOut | Class::Broken => is_first_fault,
         };
         let is_first = |ticket, class| self.messages[ticket].history().is_first_failure(Accuser::App, class);
         match not_done {
             [(ticket, ParcelAnswer::BatchFailed(_)), ..] => {
-                usize::from(counts(failure.class, is_first(*ticket, failure.class)))
+                usize::from(!is_split && counts(failure.class, is_first(*ticket, failure.class)))
             }
             _ => {
                 let own = not_done.iter().filter_map(|&(ticket, its_answer)| Some((ticket, its_answer.own_failure()?)));
@@ -58,7 +58,9 @@ impl<'a> Evidence<'a> {
     fn is_digging_elsewhere(&self, ticket: Ticket, id: GateId) -> bool {
         let elsewhere = self.gates[id].digging_at().filter(|&dug| dug != ticket);
         let Some(dug) = elsewhere.and_then(|dug| self.messages.get(dug)) else { return false };
-        dug.next().is_some() || dug.history().complaint().is_none()
+        let is_for_this_gate =
+            self.gates.accuser_of(dug).map_or(id == GateId::App(dug.endpoint()), |accuser| accuser == id);
+        is_for_this_gate && (dug.next().is_some() || dug.history().complaint().is_none())
     }
 
     /// Only the next poll shows whether a witness is coming, when all that was ready has been read. So one is assumed.

@@ -56,7 +56,10 @@ fn advice(id: GateId, class: Class) -> &'static str {
             "check payload.encoding and payload.max_size, and restart. If it is the records that are bad, \
              `outrigger resume` gives up those that have failed"
         }
-        (_, Class::Unreachable | Class::Broken) => "start the app or check its URL; delivery then goes on by itself",
+        (_, Class::Unreachable) => "start the app or check its URL; delivery then goes on by itself",
+        (_, Class::Broken) => {
+            "see in the app's log why it dies or hangs up; delivery goes on by itself when it answers"
+        }
         (_, Class::Later(_) | Class::TimedOut) => {
             "the app is busy or slow; delivery goes on by itself when it succeeds"
         }

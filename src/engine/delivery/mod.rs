@@ -87,7 +87,7 @@ impl Delivery {
         Self {
             messages: Messages::new(rules.ordering, rules.endpoints),
             staging: (0..rules.endpoints).map(|_| Staging::new(rules.buffer_size)).collect(),
-            endpoints: (0..rules.endpoints).map(|index| Endpoint::new(index, &rules)).collect(),
+            endpoints: (0..rules.endpoints).map(|index| Endpoint::new(index, &rules, seed)).collect(),
             next_endpoint: 0,
             rate: Rate::new(rules.rate_limit),
             dead_letters: VecDeque::new(),

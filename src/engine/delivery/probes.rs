@@ -41,10 +41,12 @@ impl Probes {
     }
 
     /// Any request has ended; `class` is `None` for a success.
-    pub fn ended(&mut self, request: &Request, class: Option<Class>) {
+    pub fn ended(&mut self, request: &Request, class: Option<Class>, random: &mut fastrand::Rng) {
         let (Some(_), Some(class)) = (self.open.take_if(|open| *open == request.sequence), class) else { return };
         let asked = if let Class::Later(Some(wait)) = class { wait.min(LONGEST_GAP) } else { Duration::ZERO };
-        self.next_at = request.sent_at + self.gap.max(asked);
+        // Sidecars that share an app would otherwise probe in step for ever, each meeting the harm that another has done.
+        let jitter = if self.gap == LONGEST_GAP { 0.8 + random.f64() / 5.0 } else { 1.0 };
+        self.next_at = request.sent_at + self.gap.mul_f64(jitter).max(asked);
         self.gap = self.gap.mul_f64(probes_to_double(request.kind, class).recip().exp2()).min(LONGEST_GAP);
     }
 }
@@ -59,7 +61,7 @@ mod tests {
             probes.sent(sequence);
             assert_eq!(probes.next_at(), None);
             let request = Request { endpoint: 0, parcels: Vec::new(), sent_at: Time::ZERO, kind, sequence, size: 0 };
-            probes.ended(&request, Some(class));
+            probes.ended(&request, Some(class), &mut fastrand::Rng::with_seed(1));
         }
         probes.next_at().unwrap().as_millis()
     }
@@ -67,7 +69,7 @@ mod tests {
     #[test]
     fn the_gap_grows_quickly_for_an_app_that_is_away_and_slowly_through_bad_records() {
         assert_eq!(gap_after(3, Try::First, Class::Unreachable), 200);
-        assert_eq!(gap_after(30, Try::Retry, Class::Rejected), 5000);
+        assert!((4000..5000).contains(&gap_after(30, Try::Retry, Class::Rejected)));
         assert_eq!(gap_after(33, Try::First, Class::Rejected), 51);
         assert_eq!(gap_after(100, Try::First, Class::SurelyRejected), 25);
     }

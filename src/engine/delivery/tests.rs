@@ -145,6 +145,13 @@ fn a_bad_deploy_in_the_middle_of_a_split_is_an_outage() {
 }
 
 #[test]
+fn one_batch_that_fails_in_every_part_is_an_outage() {
+    let mut run = Run::new(Rules { batch_records: 100, ..Rules::default() }, 0..90);
+    run.for_seconds(1, |_| Some(Class::Failed));
+    assert_eq!(run.delivery.outages().len(), 1);
+}
+
+#[test]
 fn a_revoke_leaves_a_waiting_verdict_to_the_next_owner() {
     let mut run = Run::new(Rules { rate_limit: Some(0.1), ..Rules::default() }, 0..2);
     run.for_seconds(1, rejecting(|_| true));

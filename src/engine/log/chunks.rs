@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use slotmap::{SecondaryMap, SlotMap};
 
-use super::finished::{Finished, Name};
+use super::finished::{Evicted, Finished, Name};
 use crate::engine::events::Envelope;
 use crate::engine::ids::{PartitionId, Time};
 use crate::engine::rules::Rules;
@@ -90,6 +90,7 @@ pub(super) struct Chunks {
     shares: SecondaryMap<PartitionId, Share>,
     cost: u64,
     finished: Finished,
+    evicted: Evicted,
     /// Numbers chunks and readings.
     counter: u64,
 }
@@ -143,6 +144,7 @@ impl Chunks {
             shares: SecondaryMap::new(),
             cost: 0,
             finished: Finished::default(),
+            evicted: Evicted::default(),
             counter: 0,
         }
     }
@@ -270,11 +272,24 @@ impl Chunks {
         self.finished.forget(name);
     }
 
-    /// While partial messages cost more than their limit, the one that has been silent for longest. The one that has just
-    /// had a chunk is spared, so that a message of the most chunks allowed can always be completed.
-    pub fn to_evict(&self) -> Option<PartialId> {
-        let is_over = self.cost > self.rules.partials_size && self.partials.len() > 1;
-        self.by_latest_chunk.values().next().copied().filter(|_| is_over)
+    /// While partial messages cost more than their limit, the one to give up: that which has been silent for longest.
+    ///
+    /// The one that has just had a chunk is spared, so that a message of the most chunks allowed can always be completed.
+    /// But if it is the rest of one that was given up before, it goes. It can never be whole, and would otherwise push
+    /// out a good message, whose rest would push out the next.
+    pub fn choose_to_evict(&mut self) -> Option<PartialId> {
+        if self.cost <= self.rules.partials_size || self.partials.len() < 2 {
+            return None;
+        }
+        let newest = *self.by_latest_chunk.values().next_back()?;
+        let is_hopeless = self.evicted.has(&self.partials[newest].name)
+            && !(self.rules.chunk_ids_repeat && self.partials[newest].slots.contains_key(&0));
+        if is_hopeless {
+            return Some(newest);
+        }
+        let oldest = *self.by_latest_chunk.values().next()?;
+        self.evicted.remember(&self.partials[oldest].name);
+        Some(oldest)
     }
 
     /// Whether partial messages cost more than their limit, and this partition has more than its even share of them.
@@ -410,10 +425,10 @@ mod tests {
     fn past_the_limit_the_longest_silent_message_goes_but_never_the_last() {
         let mut reader = Reader::new(Rules { partials_size: 1, ..Rules::default() });
         reader.read("a", 0);
-        assert_eq!(reader.chunks.to_evict(), None);
+        assert_eq!(reader.chunks.choose_to_evict(), None);
         let silent = reader.read("b", 0).map(|(id, _)| id);
         reader.read("a", 1);
-        assert_eq!(reader.chunks.to_evict(), silent);
+        assert_eq!(reader.chunks.choose_to_evict(), silent);
     }
 
     #[test]

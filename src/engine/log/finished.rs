@@ -1,15 +1,19 @@
-//! The chunks of messages that were completed lately, so that a producer's late repeat of one is known for what it is.
+//! What is remembered of chunked messages that have ended, so that a late chunk of one is known for what it is.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 /// The oldest are forgotten past this. A repeat that comes even later becomes an orphan.
 const CAPACITY: usize = 1 << 20;
 const ENTRY_OVERHEAD: usize = 160;
+/// About 2 MiB of names.
+const EVICTED_NAMES: usize = 1 << 16;
 
 /// One reading of one partition, and a message's id.
 pub(super) type Name = (u64, Arc<[u8]>);
 
+/// The chunks of messages that were completed lately, which a producer may repeat.
 #[derive(Default)]
 pub(super) struct Finished {
     /// Of each message's chunks, by index.
@@ -39,6 +43,33 @@ impl Finished {
 
     pub fn has(&self, name: &Name, index: u32, crc32: u32) -> bool {
         self.checksums.get(name).and_then(|checksums| checksums.get(index as usize)) == Some(&crc32)
+    }
+}
+
+/// The messages that were given up lately for want of room, by the hashes of their names.
+#[derive(Default)]
+pub(super) struct Evicted {
+    hashes: HashSet<u64>,
+    order: VecDeque<u64>,
+}
+
+fn hash(name: &Name) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(name)
+}
+
+impl Evicted {
+    pub fn remember(&mut self, name: &Name) {
+        if self.order.len() == EVICTED_NAMES
+            && let Some(oldest) = self.order.pop_front()
+        {
+            self.hashes.remove(&oldest);
+        }
+        self.hashes.insert(hash(name));
+        self.order.push_back(hash(name));
+    }
+
+    pub fn has(&self, name: &Name) -> bool {
+        self.hashes.contains(&hash(name))
     }
 }
 

@@ -237,10 +237,11 @@ impl Log {
         }
         // With nowhere to put them, none is given up: `is_full` stops their partition instead.
         while self.rules.give_up != GiveUp::Never
-            && let Some(oldest) = self.chunks.to_evict()
+            && let Some(evicted) = self.chunks.choose_to_evict()
         {
-            let detail = "too many messages lack chunks, and this one has been silent for longest (buffer.size)";
-            self.end_partial(oldest, Some(Defect::new(Reason::Incomplete, detail)));
+            let detail =
+                "too many messages lacked chunks at once, and this one had been silent for longest (buffer.size)";
+            self.end_partial(evicted, Some(Defect::new(Reason::Incomplete, detail)));
         }
     }
 
