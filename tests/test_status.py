@@ -34,7 +34,7 @@ def test_status_json_names_the_record_that_holds_the_commit(topic, group, app, s
     assert [(each["url"], each["available"]) for each in status["apps"]] == [(app.url, True)]
     held, through = status["partitions"]
     oldest = held.pop("oldest")
-    common = {"topic": topic}
+    common = {"topic": topic, "not_read": None}
     assert held == common | {"partition": 0, "committed": 5, "log_end": 20, "lag": 15, "pending": 1}
     assert through == common | {"partition": 1, "committed": 3, "log_end": 3, "lag": 0, "pending": 0, "oldest": None}
     assert oldest["offset"] == 5 and oldest["attempts"] >= 2 and oldest["age_seconds"] > 0

@@ -18,11 +18,13 @@ PATIENCE_SECONDS = 30
 class Report:
     messages: int
     requests: int
+    refused: int
     repeats: int
     order_faults: int
     damaged: int
     missing: int
     served_seconds: float
+    queued_seconds: float
     first_at: float
     median_delay_ms: float
     p99_delay_ms: float

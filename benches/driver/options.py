@@ -9,10 +9,12 @@ from typing import Any
 from driver.cases import CASES
 from driver.contenders import OUTRIGGER, TITLES
 from driver.run import Workload
+from driver.shapes import SHAPES
 from driver.workloads import WORKLOADS
 from harness.sidecar import Settings, merge
 
-GROUPS = {"peers": WORKLOADS, "cases": CASES} | {workload.name: [workload] for workload in (*WORKLOADS, *CASES)}
+GROUPS = {"peers": WORKLOADS, "cases": CASES, "shapes": SHAPES}
+GROUPS |= {workload.name: [workload] for workload in (*WORKLOADS, *CASES)}
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def parse() -> Options:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("--only", type=_workloads, default="peers,cases", metavar="NAME,...", help="workloads, cases, or either group")
+    add("--only", type=_workloads, default="peers,cases", metavar="NAME,...", help="workloads, cases, peers or shapes")
     add("--contenders", type=_contenders, metavar="NAME,...", help=f"{', '.join(TITLES)}, or all")
     add("--rounds", type=int, default=3, metavar="N", help="default 3; 0 only redraws the report")
     add("--binary", type=_binary, metavar="PATH", help="measure this Outrigger, and build none")

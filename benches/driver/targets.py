@@ -28,7 +28,9 @@ class Target:
 
 
 def targets(results: Results) -> list[Target]:
-    return [target for target in (*_beside_peers(results), *_alone(results)) if target.value is not None]
+    return [
+        target for target in (*_beside_peers(results), *_alone(results), *_shapes(results)) if target.value is not None
+    ]
 
 
 def _beside_peers(results: Results) -> Iterator[Target]:
@@ -73,6 +75,15 @@ def _alone(results: Results) -> Iterator[Target]:
         cpu = _divide(results.figure(case, "cpu_us"), results.figure("usual", "cpu_us"))
         yield Target(case, "CPU a record, over that of the usual case", cpu, 1.25)
         yield Target(case, "MiB resident", results.figure(case, "mib"), bound)
+
+
+def _shapes(results: Results) -> Iterator[Target]:
+    ideals = {"refused-1": 90, "refused-5": 90, "refused-random": 90, "slow-runs": 85, "capacity": 90, "queue": 99}
+    for shape, percent in ideals.items():
+        yield Target(shape, "% of the ideal", results.figure(shape, "ideal_percent"), percent, at_least=True)
+    yield Target("capacity", "% refused", results.figure("capacity", "refused_percent"), 10)
+    yield Target("queue", "s in the app's queue", results.figure("queue", "queued_s"), 0.6)
+    yield Target("long-jobs", "waves", results.figure("long-jobs", "waves"), 2)
 
 
 def _divide(value: float | None, by: float | None) -> float | None:

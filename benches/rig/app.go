@@ -12,6 +12,7 @@ import (
 var (
 	answerDone     = []byte("HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")
 	answerRejected = []byte("HTTP/1.1 422 Unprocessable Content\r\ncontent-length: 0\r\n\r\n")
+	answerBusy     = []byte("HTTP/1.1 429 Too Many Requests\r\ncontent-length: 0\r\n\r\n")
 	answerNotFound = []byte("HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
 )
 
@@ -20,6 +21,8 @@ type appOptions struct {
 	batches, dapr, timed          bool
 	delay, tailDelay              time.Duration
 	tailEvery, rejectEvery, hang  int
+	tailRun, workers              int
+	refusals
 }
 
 // A held request waits for its delay to pass.
@@ -37,6 +40,8 @@ type app struct {
 	tally
 	queues  [2][]held // for the usual and the tail delay, so each is sorted by time
 	served  time.Duration
+	queued  time.Duration
+	freeAt  []time.Time // when each worker will be free, the soonest first
 	firstAt int64
 	delays  []time.Duration
 }
@@ -56,7 +61,11 @@ func serve(arguments []string) {
 	flags.IntVar(&a.tailEvery, "tail-every", 0, "one in this many requests is of the tail")
 	flags.IntVar(&a.rejectEvery, "reject-every", 0, "one in this many requests is rejected")
 	flags.IntVar(&a.hang, "hang", 0, "the number of a message that gets no answer")
+	flags.IntVar(&a.tailRun, "tail-run", 0, "usual requests and those of the tail take turns, in runs of this many")
+	flags.IntVar(&a.workers, "workers", 0, "requests past this many wait in a queue")
+	a.refusals.addFlags(flags)
 	check(flags.Parse(arguments))
+	a.freeAt = make([]time.Time, a.workers)
 	if a.certificate != "" {
 		serveTLS(a)
 	} else {
@@ -77,6 +86,11 @@ func (a *app) handle(r *request, to answerer) {
 	if a.hang > 0 && slices.ContainsFunc(r.marks, func(m mark) bool { return int(m.number) == a.hang }) {
 		return
 	}
+	if a.refuses(r.marks, len(a.queues[0])+len(a.queues[1]), time.Unix(0, a.firstAt)) {
+		a.Refused++
+		to.answer(answerBusy)
+		return
+	}
 	if a.rejectEvery > 0 && a.Requests%a.rejectEvery == 0 {
 		answer = answerRejected
 	}
@@ -86,10 +100,16 @@ func (a *app) handle(r *request, to answerer) {
 		return
 	}
 	queue, delay := 0, a.delay
-	if a.tailEvery > 0 && a.Requests%a.tailEvery == 0 {
+	if a.tailEvery > 0 && a.Requests%a.tailEvery == 0 || a.tailRun > 0 && a.Requests/a.tailRun%2 == 1 {
 		queue, delay = 1, a.tailDelay
 	}
 	h.since = time.Now()
+	if a.workers > 0 {
+		wait := max(0, a.freeAt[0].Sub(h.since))
+		h.since = h.since.Add(wait)
+		a.queued += wait
+		a.freeAt = append(a.freeAt[1:], h.since.Add(delay))
+	}
 	h.until = h.since.Add(delay)
 	a.queues[queue] = append(a.queues[queue], h)
 }
@@ -138,6 +158,7 @@ type report struct {
 	counts
 	Missing       int     `json:"missing"`
 	ServedSeconds float64 `json:"served_seconds"` // the time that requests have spent in their delays
+	QueuedSeconds float64 `json:"queued_seconds"` // and waiting for a worker
 	FirstAt       float64 `json:"first_at"`
 	MedianDelayMs float64 `json:"median_delay_ms"`
 	P99DelayMs    float64 `json:"p99_delay_ms"`
@@ -150,7 +171,7 @@ func (a *app) obey(command string) {
 		a.delays = nil
 	case "close":
 		a.close()
-		a.delay, a.hang = 0, 0
+		a.delay, a.hang, a.refusals = 0, 0, refusals{}
 	default:
 		log.Fatalf("unknown command %q", command)
 	}
@@ -160,9 +181,10 @@ func (a *app) obey(command string) {
 func (a *app) report() report {
 	served := a.served
 	for _, h := range slices.Concat(a.queues[:]...) {
-		served += min(time.Since(h.since), h.until.Sub(h.since))
+		served += max(0, min(time.Since(h.since), h.until.Sub(h.since)))
 	}
 	r := report{counts: a.counts, Missing: a.missing(), ServedSeconds: served.Seconds(), FirstAt: float64(a.firstAt) / 1e9}
+	r.QueuedSeconds = a.queued.Seconds()
 	if count := len(a.delays); count > 0 {
 		slices.Sort(a.delays)
 		r.MedianDelayMs, r.P99DelayMs = a.delays[count/2].Seconds()*1e3, a.delays[count*99/100].Seconds()*1e3

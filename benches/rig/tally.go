@@ -4,6 +4,7 @@ package main
 type counts struct {
 	Messages    int `json:"messages"` // answered, without repeats
 	Requests    int `json:"requests"`
+	Refused     int `json:"refused"`
 	Repeats     int `json:"repeats"`
 	OrderFaults int `json:"order_faults"`
 	Damaged     int `json:"damaged"`

@@ -28,6 +28,8 @@ pub struct App {
     pub available: bool,
     pub limit: usize,
     pub in_flight: usize,
+    #[serde(default)]
+    pub limited_by: String,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -47,6 +49,7 @@ pub struct Partition {
     pub lag: Option<i64>,
     pub pending: usize,
     pub oldest: Option<Oldest>,
+    pub not_read: Option<String>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -65,6 +68,7 @@ impl From<&Snapshot> for Status {
             available: app.available,
             limit: app.limit,
             in_flight: app.in_flight,
+            limited_by: app.limited_by.into(),
         });
         let outages = snapshot.outages.iter().map(|(of, outage)| Outage {
             of: of.clone(),
@@ -80,6 +84,7 @@ impl From<&Snapshot> for Status {
             log_end: partition.log_end,
             lag: partition.lag,
             pending: partition.pending,
+            not_read: partition.not_read.map(Into::into),
             oldest: partition.oldest.as_ref().map(|oldest| Oldest {
                 offset: oldest.offset,
                 age_seconds: oldest.age.as_millis() as f64 / 1000.0,

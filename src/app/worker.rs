@@ -157,7 +157,12 @@ fn failed(class: Class, summary: impl std::fmt::Display) -> Answer {
 
 fn failed_exchange(error: ExchangeError) -> Answer {
     let class = match error {
-        ExchangeError::TimedOut => return failed(Class::TimedOut, "timeout: no whole answer within app.timeout"),
+        ExchangeError::TimedOut => {
+            return failed(
+                Class::TimedOut,
+                "timeout: no whole answer within app.timeout; the app may still be working on it",
+            );
+        }
         ExchangeError::NoAnswer(_) => Class::Broken,
         ExchangeError::BrokenAnswer(_) => Class::Failed,
         ExchangeError::OwnBody(_) => Class::NotSent,

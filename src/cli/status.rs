@@ -65,14 +65,28 @@ fn show(status: &Status) -> String {
             (false, true) => "not reached yet",
             (false, false) => "down",
         };
-        format!("app {}: {state}, {} in flight of {}\n", app.url, app.in_flight, app.limit)
+        format!(
+            "app {}: {state}, {} in flight of {}; limited by {}\n",
+            app.url, app.in_flight, app.limit, app.limited_by
+        )
     });
     let outages = status
         .outages
         .iter()
         .map(|outage| format!("outage of {}: {}\n  {}\n", outage.of, tame(&outage.latest), outage.advice));
-    let titles =
-        ["TOPIC", "PARTITION", "COMMITTED", "LAG", "PENDING", "HELD BY", "AGE", "STATE", "ATTEMPTS", "LAST ERROR"];
+    let titles = [
+        "TOPIC",
+        "PARTITION",
+        "COMMITTED",
+        "LAG",
+        "PENDING",
+        "NOT READ",
+        "HELD BY",
+        "AGE",
+        "STATE",
+        "ATTEMPTS",
+        "LAST ERROR",
+    ];
     let rows = status.partitions.iter().map(|partition| {
         let oldest = partition.oldest.as_ref();
         [
@@ -81,6 +95,7 @@ fn show(status: &Status) -> String {
             or_dash(partition.committed),
             or_dash(partition.lag),
             partition.pending.to_string(),
+            or_dash(partition.not_read.as_ref()),
             or_dash(oldest.map(|oldest| oldest.offset)),
             or_dash(oldest.map(|oldest| humantime::format_duration(Duration::from_secs(oldest.age_seconds as u64)))),
             or_dash(oldest.map(|oldest| &oldest.state)),

@@ -78,6 +78,12 @@ pub(super) fn check(settings: &Settings, needs: Needs, problems: &mut Problems) 
     }
     problems.require(settings.max_backoff() >= retry.backoff.0, "retry.max_backoff", "must be at least retry.backoff");
     problems.require(settings.drain_timeout().as_secs() <= 23 * 3600, "drain.timeout", "must be at most 23h");
+    let workers = &settings.workers;
+    problems.require(
+        workers.min_concurrency <= workers.concurrency,
+        "workers.min_concurrency",
+        "must be at most workers.concurrency",
+    );
     problems.require(buffer.size.0 >= 64 << 10, "buffer.size", "must be at least 64KiB");
     let sizes = [
         ("app.max_in_flight_size", app.max_in_flight_size),

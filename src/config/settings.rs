@@ -205,6 +205,10 @@ sections! {
         /// to the app.
         #[schemars(range(min = 1, max = 65_536))]
         concurrency: usize = 64,
+        /// The working limit neither starts nor falls below this; equal to concurrency, it is fixed. Default: 1. An app
+        /// that cannot take this many is overloaded for good.
+        #[schemars(range(min = 1, max = 65_536))]
+        min_concurrency: usize = 1,
         /// Threads that make requests and decode. Default: 1, which is enough for most. More cost more CPU a record.
         #[schemars(range(min = 1, max = 256))]
         threads: usize = 1,
@@ -215,6 +219,10 @@ sections! {
         /// without end.
         #[schemars(range(min = 0.001))]
         rate_limit: Option<f64>,
+        /// The same for the whole group: each sidecar takes the share of the partitions that it holds. Default: no limit.
+        /// The share of a partition with nothing to send goes unused.
+        #[schemars(range(min = 0.001))]
+        group_rate_limit: Option<f64>,
         /// Start paused, so that a pause outlives the pod. Default: false. Retention goes on removing records
         /// meanwhile.
         paused: bool,

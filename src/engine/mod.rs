@@ -122,6 +122,11 @@ impl Engine {
         self.log.owns(id)
     }
 
+    /// How many partitions the whole group reads, by which `workers.group_rate_limit` is shared out.
+    pub fn set_group_partitions(&mut self, count: usize) {
+        self.delivery.set_group_partitions(count);
+    }
+
     /// Forgets the counts and the evidence of topics that are neither subscribed to nor being read.
     pub fn forget_topics(&mut self, is_subscribed: impl Fn(&str) -> bool) {
         self.log.forget_topics(&is_subscribed);
@@ -237,7 +242,7 @@ impl Engine {
     }
 
     pub fn partitions(&self, now: Time) -> impl Iterator<Item = PartitionStatus> {
-        self.log.partitions(now, move |ticket, offset| self.delivery.describe(ticket, offset, now))
+        self.log.partitions(&self.delivery, now, move |ticket, offset| self.delivery.describe(ticket, offset, now))
     }
 
     pub fn endpoints(&self) -> impl Iterator<Item = EndpointStatus> {

@@ -79,6 +79,8 @@ pub struct PartitionStatus {
     pub lag: Option<i64>,
     pub pending: usize,
     pub oldest: Option<Oldest>,
+    /// Why no more of it is being read, if it is not.
+    pub not_read: Option<&'static str>,
 }
 
 /// The record that holds a partition's commit.
@@ -96,4 +98,6 @@ pub struct EndpointStatus {
     pub available: bool,
     pub limit: usize,
     pub in_flight: usize,
+    /// Why no further request is open.
+    pub limited_by: &'static str,
 }

@@ -90,6 +90,8 @@ fn rules(random: &mut Rng) -> Rules {
         concurrency: pick(random, &[1, 2, 8, 64]),
         timeout: crate::app::TIMEOUT,
         rate_limit: pick(random, &[None, None, None, Some(200.0)]),
+        min_concurrency: 1,
+        group_rate_limit: None,
         max_in_flight_size: pick(random, &[3000, 64 << 20]),
         batch_records,
         batch_size: pick(random, &[4096, 1 << 20]),

@@ -73,7 +73,7 @@ impl Endpoint {
             rules: rules.clone(),
             queues: Queues::default(),
             open: Open::default(),
-            limit: Limit::new(rules.concurrency, rules.timeout),
+            limit: Limit::new(rules.min_concurrency, rules.concurrency, rules.timeout),
             retry_window: RetryWindow::new(rules.concurrency - rules.concurrency / 4),
             probes: Probes::starting_at(Time::ZERO),
             crashes: Crashes::default(),
@@ -105,6 +105,20 @@ impl Endpoint {
         self.limit.get()
     }
 
+    /// Why what is queued does not go.
+    pub fn limited_by(&self) -> &'static str {
+        let has_untried = !self.queues.of(Try::First).is_empty();
+        match () {
+            () if self.open.has_suspect || !self.queues.of(Try::Suspect).is_empty() => "suspects_go_alone",
+            () if self.open() >= self.limit.get() => "working_limit",
+            () if !has_untried => "retries_share",
+            () if self.open.has_oversize || self.open.size > self.rules.max_in_flight_size / 2 => {
+                "app.max_in_flight_size"
+            }
+            () => "app.batch.linger",
+        }
+    }
+
     pub fn next_sequence(&self) -> u64 {
         self.next_sequence
     }
@@ -112,6 +126,10 @@ impl Endpoint {
     /// Whether a request that was sent after this one is open, and may well succeed.
     pub fn has_open_witness_for(&self, sequence: u64) -> bool {
         self.open.possible_witnesses.last() > Some(&sequence)
+    }
+
+    pub fn has_open_before(&self, sequence: u64) -> bool {
+        self.open.possible_witnesses.first().is_some_and(|&earliest| earliest < sequence)
     }
 
     pub fn begin_outage(&mut self, now: Time) {
@@ -175,11 +193,16 @@ impl Endpoint {
     }
 
     /// First tries and retries each have the working limit to themselves, so that retries that hang stop no others.
+    /// They share it only when the app would refuse any more.
     fn has_room(&mut self, kind: Try, outlook: Outlook, timers: &mut Timers) -> bool {
         if self.queues.of(kind).is_empty() {
             return false;
         }
-        let open = if kind == Try::First { self.open.first_tries } else { self.open.retries };
+        let open = match kind {
+            _ if self.limit.is_apps_capacity() => self.open(),
+            Try::First => self.open.first_tries,
+            _ => self.open.retries,
+        };
         if open >= self.limit.get() {
             self.limit.note_held_back();
             return false;
@@ -269,7 +292,10 @@ impl Endpoint {
             Some(Class::TimedOut) if request.kind != Try::First => {
                 self.retry_window.note_timeout(request.sequence, self.open.retries, self.next_sequence);
             }
-            Some(Class::TimedOut | Class::Later(_)) => self.limit.note_refused(request.sequence, self.next_sequence),
+            Some(Class::TimedOut) => self.limit.note_timed_out(request.sequence, self.next_sequence),
+            Some(Class::Later(_)) if request.kind == Try::First => {
+                self.limit.note_refused(request.sequence, self.open(), self.next_sequence);
+            }
             Some(_) => {}
         }
     }

@@ -29,7 +29,10 @@ impl<'a> Evidence<'a> {
         let is_split = request.kind == Try::Split;
         let counts = |class: Class, is_first_fault: bool| match class {
             Class::SurelyRejected | Class::Unreachable | Class::NotSent => false,
-            Class::Later(_) => request.kind == Try::First,
+            // An app that is still working on an earlier request may only be full, which is for the limit to mend.
+            Class::Later(_) => {
+                request.kind == Try::First && !self.endpoints[request.endpoint].has_open_before(request.sequence)
+            }
             Class::Rejected => is_first_fault && !is_split,
             Class::Failed | Class::TimedOut | Class::Broken => is_first_fault,
         };

@@ -223,6 +223,10 @@ impl Messages {
         }
     }
 
+    pub fn partitions_being_sent(&self) -> usize {
+        self.partitions.values().filter(|partition| !partition.is_draining).count()
+    }
+
     pub fn is_draining(&self, ticket: Ticket) -> bool {
         self.partitions[self[ticket].message.partition].is_draining
     }
@@ -371,6 +375,10 @@ impl Messages {
             .filter(|(_, entry)| ids.contains(&entry.message.partition))
             .map(|(ticket, _)| ticket)
             .collect()
+    }
+
+    pub fn of_endpoint(&self, endpoint: usize) -> impl Iterator<Item = &Entry> {
+        self.entries.values().filter(move |entry| entry.endpoint() == endpoint)
     }
 
     /// A message and all that are behind it.

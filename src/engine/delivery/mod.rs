@@ -14,9 +14,12 @@ mod gates;
 mod history;
 mod limit;
 mod messages;
+#[cfg(test)]
+mod model_apps;
 mod probes;
 mod queues;
 mod rate;
+mod refusals;
 mod reports;
 mod retry_window;
 mod staging;
@@ -66,6 +69,8 @@ pub(super) struct Delivery {
     /// The endpoint whose turn it is.
     next_endpoint: usize,
     rate: Rate,
+    /// How many partitions the whole group reads; 0 outside a group.
+    group_partitions: usize,
     /// The produce step.
     dead_letters: VecDeque<Ticket>,
     open_dead_letters: usize,
@@ -89,7 +94,8 @@ impl Delivery {
             staging: (0..rules.endpoints).map(|_| Staging::new(rules.buffer_size)).collect(),
             endpoints: (0..rules.endpoints).map(|index| Endpoint::new(index, &rules, seed)).collect(),
             next_endpoint: 0,
-            rate: Rate::new(rules.rate_limit),
+            rate: Rate::new(rules.rate_limit, rules.group_rate_limit),
+            group_partitions: 0,
             dead_letters: VecDeque::new(),
             open_dead_letters: 0,
             gates: Gates::new(rules.endpoints, rules.outage_after),
@@ -123,10 +129,23 @@ impl Delivery {
     pub fn add_partition(&mut self, id: PartitionId, name: Arc<TopicPartition>) {
         self.gates.add_partition(id, &name.topic);
         self.messages.add_partition(id, name);
+        self.share_rate();
+    }
+
+    pub fn set_group_partitions(&mut self, count: usize) {
+        self.group_partitions = count;
+        self.share_rate();
+    }
+
+    fn share_rate(&mut self) {
+        if self.rules.group_rate_limit.is_some() {
+            self.rate.set_share(self.messages.partitions_being_sent(), self.group_partitions);
+        }
     }
 
     pub fn stop_sending(&mut self, ids: &[PartitionId]) {
         ids.iter().for_each(|&id| self.messages.begin_drain(id));
+        self.share_rate();
         for ticket in self.messages.of_partitions(ids) {
             // The witnesses that an undecided message waits for will not be sent, so its verdict is left to the next owner.
             if matches!(self.messages[ticket].state(), State::Queued(Step::Decode | Step::Send) | State::Undecided) {
@@ -150,6 +169,7 @@ impl Delivery {
             self.messages.remove_partition(id);
             self.gates.remove_partition(id);
         }
+        self.share_rate();
     }
 
     /// Takes out of every queue the messages that have left its state by another way than its front.
@@ -746,7 +766,21 @@ impl Delivery {
             available: !self.gates[GateId::App(index)].is_in_outage(),
             limit: endpoint.limit(),
             in_flight: endpoint.open(),
+            limited_by: self.limited_by(index),
         })
+    }
+
+    /// The first of the reasons that keep another request from this endpoint.
+    fn limited_by(&self, index: usize) -> &'static str {
+        let endpoint = &self.endpoints[index];
+        match () {
+            () if self.is_paused => "pause",
+            () if self.gates[GateId::App(index)].is_in_outage() => "outage",
+            () if endpoint.queues().is_empty() => reports::why_none_is_ready(self.messages.of_endpoint(index)),
+            () if !self.has_worker_for(index) => "workers.concurrency",
+            () if self.rate.is_spent() => "rate_limit",
+            () => endpoint.limited_by(),
+        }
     }
 
     pub fn outages(&self) -> Vec<OutageStatus> {

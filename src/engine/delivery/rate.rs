@@ -1,4 +1,4 @@
-//! `workers.rate_limit`, as a token bucket.
+//! `workers.rate_limit` and this member's share of `workers.group_rate_limit`, as one token bucket.
 
 use std::time::Duration;
 
@@ -9,14 +9,31 @@ use crate::engine::timers::Timers;
 const BURST: f64 = 0.02;
 
 pub(super) struct Rate {
+    own_limit: Option<f64>,
+    group_limit: Option<f64>,
+    /// The lower of the two limits.
     per_second: Option<f64>,
     tokens: f64,
     counted_at: Time,
 }
 
 impl Rate {
-    pub fn new(per_second: Option<f64>) -> Self {
-        Self { per_second, tokens: 1.0, counted_at: Time::ZERO }
+    pub fn new(own_limit: Option<f64>, group_limit: Option<f64>) -> Self {
+        let mut rate = Self { own_limit, group_limit, per_second: None, tokens: 1.0, counted_at: Time::ZERO };
+        rate.set_share(1, 1);
+        rate
+    }
+
+    /// This member sends the messages of `held` of the group's partitions.
+    pub fn set_share(&mut self, held: usize, of_group: usize) {
+        let share = held.max(1) as f64 / of_group.max(held).max(1) as f64;
+        self.per_second =
+            self.own_limit.into_iter().chain(self.group_limit.map(|limit| limit * share)).reduce(f64::min);
+    }
+
+    /// Whether it held a message back when it was last asked.
+    pub fn is_spent(&self) -> bool {
+        self.per_second.is_some() && self.tokens < 1.0
     }
 
     /// How many messages may go now. If none may, the engine is woken when one can.
@@ -42,8 +59,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_lower_of_its_own_limit_and_its_share_of_the_groups_holds() {
+        let mut rate = Rate::new(Some(100.0), Some(600.0));
+        let limits = [1, 6].map(|held| {
+            rate.set_share(held, 12);
+            rate.per_second
+        });
+        assert_eq!(limits, [Some(50.0), Some(100.0)]);
+    }
+
+    #[test]
     fn messages_go_at_the_rate_and_a_quiet_spell_saves_up_little() {
-        let (mut rate, mut timers) = (Rate::new(Some(100.0)), Timers::at_millis(0));
+        let (mut rate, mut timers) = (Rate::new(Some(100.0), None), Timers::at_millis(0));
         assert_eq!(rate.available(&mut timers), Some(1));
         rate.spend(1);
         assert_eq!((rate.available(&mut timers), timers.next_wake()), (None, Some(Time::from_micros(10_001))));

@@ -40,3 +40,14 @@ pub(super) fn oldest(entry: &Entry, offset: i64, outage: Option<&Failure>, now: 
     let last_error = history.write_error().or(outage.map(|failure| &failure.summary)).or(history.last_error()).cloned();
     Oldest { offset, age: now - entry.message().read_at, state, attempts: history.attempts(), last_error }
 }
+
+/// For an endpoint with nothing queued, from all of its messages: what the most telling of them is waiting for.
+pub(super) fn why_none_is_ready<'a>(entries: impl Iterator<Item = &'a Entry>) -> &'static str {
+    let reason = |entry: &Entry| match entry.state() {
+        State::Queued(Step::Decode) | State::Running(Step::Decode) => Some((3, "decoding")),
+        State::Behind => Some((2, "order")),
+        State::Waiting { .. } => Some((1, "backoff")),
+        _ => None,
+    };
+    entries.filter_map(reason).max().map_or("no_records", |(_, reason)| reason)
+}

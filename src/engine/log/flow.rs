@@ -171,6 +171,10 @@ impl Flow {
 
     // Sharing the fetches.
 
+    pub fn is_aside(&self, id: PartitionId) -> bool {
+        self.reasons[id].is_aside
+    }
+
     pub fn rotate(
         &mut self,
         has_unread: impl Fn(PartitionId) -> bool,

@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slotmap::SlotMap;
+use slotmap::{SecondaryMap, SlotMap};
 
 use crate::engine::events::{Action, Arrival, Bookmark, CommitResult, Envelope, Happened, Notice, Outcome, Shape};
 use crate::engine::handoff::{Demand, FromLog, Message};
@@ -66,6 +66,8 @@ pub(super) struct Log {
     draining: Vec<PartitionId>,
     claims: SlotMap<Ticket, Claim>,
     chunks: Chunks,
+    /// Those that, when last found full, had room in the buffer but not in their ledger.
+    was_stopped_by_ledger: SecondaryMap<PartitionId, ()>,
     budget: Budget,
     flow: Flow,
     commits: Commits,
@@ -85,6 +87,7 @@ impl Log {
             draining: Vec::new(),
             claims: SlotMap::with_key(),
             chunks: Chunks::new(rules.clone()),
+            was_stopped_by_ledger: SecondaryMap::new(),
             budget: Budget::new(rules.buffer_size),
             flow: Flow::default(),
             commits: Commits::new(rules.commit_interval),
@@ -431,6 +434,10 @@ impl Log {
     pub fn stop_if_full(&mut self, id: PartitionId, demand: &impl Demand, now: Time) {
         if self.being_read(id).is_some() && self.is_full(id, demand) {
             self.flow.block(id, self.budget.held(id), now);
+            match self.budget.is_over_share(id, demand.history_size()) {
+                true => self.was_stopped_by_ledger.remove(id),
+                false => self.was_stopped_by_ledger.insert(id, ()),
+            };
         }
     }
 
@@ -563,15 +570,31 @@ impl Log {
     /// `describe` tells of the message that holds an offset.
     pub fn partitions(
         &self,
+        demand: &impl Demand,
         now: Time,
         describe: impl Fn(Ticket, i64) -> Option<Oldest>,
     ) -> impl Iterator<Item = PartitionStatus> {
         self.partitions.iter().map(move |(id, partition)| {
-            partition.status(id, |offset, holder| match holder {
+            let status = partition.status(id, |offset, holder| match holder {
                 Holder::Message(ticket) => describe(ticket, offset),
                 Holder::Partial(partial) => Some(self.chunks.describe(partial, offset, now)),
                 Holder::Nobody => None,
-            })
+            });
+            PartitionStatus { not_read: self.why_not_read(id, demand), ..status }
+        })
+    }
+
+    fn why_not_read(&self, id: PartitionId, demand: &impl Demand) -> Option<&'static str> {
+        let is_full = self.flow.is_paused_as_full(id) || self.flow.blocker() == Some(id);
+        Some(match () {
+            () if self.partitions[id].is_draining() => "draining",
+            () if is_full && self.is_crowded(id) => "too_many_partial_messages",
+            () if is_full && self.was_stopped_by_ledger.contains_key(id) => "ledger_full",
+            () if is_full => "buffer_full",
+            () if !self.partitions[id].has_unread() => return None,
+            () if self.flow.is_aside(id) => "others_are_fetched_first",
+            () if !self.wants_records(demand) => "enough_at_hand",
+            () => return None,
         })
     }
 

@@ -243,6 +243,7 @@ impl Partition {
             log_end,
             lag,
             pending: self.offsets.pending().len(),
+            not_read: None,
             oldest: self.offsets.pending().next().and_then(|(offset, holder)| describe(offset, *holder)),
         }
     }

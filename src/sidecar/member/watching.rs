@@ -73,6 +73,7 @@ impl Member {
             unreadable.insert(topic.clone());
         }
         self.unreadable = unreadable;
+        self.pipeline.engine.set_group_partitions(subscription.topic_partitions().len());
         let names = subscription.names();
         self.pipeline.engine.forget_topics(|topic| names.contains(topic));
         if names != self.subscribed {
