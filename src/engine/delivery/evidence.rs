@@ -24,7 +24,8 @@ impl<'a> Evidence<'a> {
     }
 
     /// How much a request that failed counts toward an outage. A message counts once, however often it fails, and so does
-    /// a batch, however it is split. What is rejected in the splitting does not count: its verdict is due at once anyway.
+    /// a batch, however it is split. What is rejected in the splitting does not count, or a long run of bad records
+    /// would be probed one by one. `is_outage_in_all_but_name` makes up for that.
     pub fn first_failures(&self, request: &Request, failure: &Failure, not_done: &[(Ticket, ParcelAnswer)]) -> usize {
         let is_split = request.kind == Try::Split;
         let counts = |class: Class, is_first_fault: bool| match class {
@@ -101,16 +102,23 @@ impl<'a> Evidence<'a> {
             }
     }
 
+    fn has_more_unwitnessed_than(&self, count: usize, id: GateId) -> bool {
+        let is_unwitnessed = |&ticket: &Ticket| self.gates[id].witness(self.complaint(ticket).first) == Witness::None;
+        self.gates.undecided(id).filter(is_unwitnessed).nth(count).is_some()
+    }
+
+    /// So many verdicts wait that the next success may be a rollback, and must not simply condemn them all.
+    pub fn is_outage_in_all_but_name(&self, id: GateId) -> bool {
+        self.has_more_unwitnessed_than(self.rules.outage_after - 1, id)
+    }
+
     /// The verdict on the message that has waited longest at this gate, or on the one that the allowance is digging at.
     pub fn next_verdict(&self, id: GateId) -> Option<(Ticket, Verdict)> {
         let ticket = self.gates.undecided(id).next()?;
         let mut case = self.case(ticket, id, Standing::Working, self.witness_is_coming(ticket, id));
         if !case.witness_is_coming && case.witness == Witness::None {
             // If the allowance cannot cover them all, none of it is spent: the outage will need it to dig with.
-            let gate = &self.gates[id];
-            let mut unwitnessed =
-                self.gates.undecided(id).filter(|&other| gate.witness(self.complaint(other).first) == Witness::None);
-            case.allowance_covers_it = unwitnessed.nth(gate.allowance()).is_none();
+            case.allowance_covers_it = !self.has_more_unwitnessed_than(self.gates[id].allowance(), id);
         }
         let verdict = blame::judge(case);
         let dug = self.gates[id].digging_at().filter(|_| verdict == Verdict::GiveUpFromAllowance);

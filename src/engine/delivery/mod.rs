@@ -455,6 +455,12 @@ impl Delivery {
         let is_overtaken = self.gates[id].is_overtaken(sequence);
         self.endpoints[request.endpoint].end(request, failure.map(|failure| failure.class), is_overtaken, now);
         let Some(failure) = failure else {
+            if self.evidence().is_outage_in_all_but_name(id) {
+                for ticket in self.gates.take_undecided(id) {
+                    self.messages.update_history(ticket, History::void_attempts);
+                    self.queue(ticket, now);
+                }
+            }
             let change = self.gates[id].succeeded(sequence);
             return self.on_gate_change(id, change, now);
         };

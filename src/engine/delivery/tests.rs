@@ -130,7 +130,7 @@ fn ending_a_pause_vouches_for_nothing() {
 fn bad_records_in_a_batch_are_found_by_halving() {
     let mut run = Run::new(Rules { batch_records: 100, ..Rules::default() }, 0..100);
     run.for_seconds(1, rejecting(|number| (40..60).contains(&number)));
-    assert_eq!((run.dead.len(), run.delivered.len(), run.delivery.counts().outages), (20, 80, 0));
+    assert_eq!((run.dead.len(), run.delivered.len(), run.delivery.outages().len()), (20, 80, 0));
 }
 
 #[test]
@@ -142,6 +142,18 @@ fn a_bad_deploy_in_the_middle_of_a_split_is_an_outage() {
         (number < 50 || successes > 20).then_some(Class::Rejected)
     });
     assert_eq!((run.dead.len(), run.delivery.outages().len()), (0, 1));
+}
+
+#[test]
+fn a_rollback_is_no_witness_for_what_the_bad_deploy_rejected_while_batches_were_split() {
+    let mut run = Run::new(Rules { batch_records: 100, ..Rules::default() }, 0..500);
+    let mut requests = 0;
+    run.for_seconds(60, |_| {
+        requests += 1;
+        (requests < 800).then_some(Class::Rejected)
+    });
+    run.for_seconds(600, |_| None);
+    assert_eq!((run.dead.len(), run.delivered.len()), (0, 500));
 }
 
 #[test]
