@@ -349,6 +349,24 @@ def test_a_bad_deploy_in_the_middle_of_a_split_gives_at_most_nine_dead_letters(k
     batches.assert_once_in_order(record for record in records if record.offset not in given_up)
 
 
+def test_a_rollback_condemns_nothing_that_was_rejected_in_a_split(kafka, topic, app, start, dead_letters):
+    records = kafka.produce(topic, numbered(100))
+    rejected_alone = set()
+
+    def rolled_back_after_forty(entries):
+        if len(rejected_alone) == 40:
+            return OK
+        if len(entries) == 1:
+            rejected_alone.add(entries[0].offset)
+        return Answer(400)
+
+    batches = Batches(app, rolled_back_after_forty)
+    start()
+
+    assert dead_letters() == []
+    batches.assert_once_in_order(records)
+
+
 def test_an_undecodable_message_is_left_out_of_its_batch(kafka, topic, app, start, dead_letters):
     broken = Record(b"not zstd", "k", [("content-encoding", "zstd")])
     before, _, after = kafka.produce(topic, [Record(key="k"), broken, Record(key="k")])
