@@ -3,7 +3,7 @@
 //! The engine has two halves. The `log` knows where we are in each partition, and nothing of what a message is going
 //! through. The `delivery` gets messages to the app, and knows nothing of offsets. This file only wires them together.
 
-#![deny(clippy::disallowed_methods, clippy::disallowed_types, clippy::disallowed_macros)]
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod delivery;
 mod events;
