@@ -90,3 +90,12 @@ def test_a_socket_in_a_missing_folder_is_named(sidecar, tmp_path):
     report = failed_check(sidecar(start=False, publish={"listen": f"unix:{tmp_path}/missing/publish.sock"}))
 
     assert "failed  publish.listen" in report
+
+
+def test_a_remote_assignor_that_the_brokers_lack_is_named_by_the_run(sidecar):
+    settings = {"protocol": "consumer", "properties": {"group.remote.assignor": "sticky"}}
+
+    running = sidecar(start=False, kafka=settings).start(wait=False)
+
+    assert running.wait_exit() == 1
+    assert "assignor" in running.logs

@@ -211,3 +211,13 @@ def test_a_zstd_batch_that_expands_to_100_mib_is_read(kafka, topic, group, app, 
 
     kafka.wait_caught_up(group, topic)
     assert_bodies(app, [bytes(100 * MIB)])
+
+
+def test_a_zstd_batch_past_the_limit_names_the_property_to_raise(kafka, topic, sidecar):
+    properties = {"compression.type": "zstd", "message.max.bytes": 20 * MIB}
+    kafka.produce(topic, [Record(value=bytes(10 * MIB))], properties)
+
+    running = sidecar(start=False, kafka={"properties": {"receive.message.max.bytes": 2 * MIB}}).start(wait=False)
+
+    assert running.wait_exit() == 1
+    assert "raise receive.message.max.bytes" in running.logs

@@ -249,14 +249,13 @@ def test_a_request_that_breaks_off_sends_nothing(kafka, topic, publisher):
     assert [record.value for record in kafka.read(topic)] == [b"whole"]
 
 
-def test_a_message_that_kafka_does_not_take_is_answered_503(kafka, publisher):
-    # A compacted topic refuses a record without a key.
-    compacted = kafka.create_topic(config={"cleanup.policy": "compact"})
-    running = publisher()
+def test_a_message_that_kafka_does_not_take_is_answered_503(old_kafka, publisher):
+    # Kafka 4 would lower `min.insync.replicas` to the one replica that there is.
+    short_of_replicas = old_kafka.create_topic(config={"min.insync.replicas": 2})
+    settings = {"brokers": [old_kafka.bootstrap], "properties": {"delivery.timeout.ms": 1000}}
 
-    assert post(running, compacted, b"no key")[0] == 503
-    assert post(running, compacted, b"keyed", {"kafka-key": "k"})[0] == 200
-    assert [record.value for record in kafka.read(compacted)] == [b"keyed"]
+    assert post(publisher(kafka=settings), short_of_replicas, b"body")[0] == 503
+    assert old_kafka.end_offsets(short_of_replicas) == {0: 0}
 
 
 @pytest.mark.parametrize("every_interface", ["0.0.0.0", "[::]"])
