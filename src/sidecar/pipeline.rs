@@ -24,8 +24,8 @@ use crate::telemetry::{Metrics, may_log, summarise_repeats};
 
 /// The loop turns at least this often, which keeps the group's poll interval.
 const TICK: Duration = Duration::from_secs(1);
-/// Bytes read in one turn before the workers have theirs.
-const TURN_BYTES: usize = 1 << 20;
+/// Bytes read in one turn before the workers have theirs. With few, records are still in the CPU's cache when they are sent.
+const TURN_BYTES: usize = 256 << 10;
 /// What each record counts for in a turn, beside its bytes.
 const RECORD_COST: usize = 256;
 
