@@ -263,11 +263,19 @@ def test_one_bad_record_among_10000_is_the_only_dead_letter(
 @pytest.mark.parametrize(
     ("bad", "status"), [(range(1000, 1500), 422), (range(50, 5500, 100), 500)], ids=["adjacent", "in-every-batch"]
 )
-def test_many_bad_records_are_exactly_the_dead_letters(bad, status, policy, kafka, topic, app, start, dead_letters):
+def test_many_bad_records_are_exactly_the_dead_letters(
+    bad, status, policy, kafka, topic, group, app, start, dead_letters
+):
     records = kafka.produce(topic, numbered(5500))
     batches = Batches(app, policy(lambda entry: status if entry.offset in bad else 200))
     start(linger="0ms")
 
+    # On a slow machine the last bad records fail after all good ones are through, and then need a new one as a witness.
+    def is_past_the_bad_records():
+        records.extend(kafka.produce(topic, numbered(1, start=len(records))))
+        return kafka.committed(group, topic).get(0, 0) > bad[-1]
+
+    wait_until(is_past_the_bad_records, "the commit to pass the bad records", timeout=60)
     assert [offset for offset, _ in dead_letters()] == list(bad)
     batches.assert_once_in_order(record for record in records if record.offset not in bad)
 

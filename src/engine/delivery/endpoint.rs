@@ -174,17 +174,21 @@ impl Endpoint {
     }
 
     /// Splitting a batch delivers its good messages first and finds its bad ones last, when no witness would be left for
-    /// them. So one message is saved until the splitting is over: an untried one if there is any, else one of the batch.
+    /// them. So one message is saved until the splitting is over: the newest untried one, which is the least likely to
+    /// belong to the same run of bad records, or else one of the batch.
     fn save_a_witness(&mut self, outlook: Outlook, timers: &mut Timers) {
         let saved = self.queues.saved();
-        let others_splitting = outlook.messages.splitting(self.index) - usize::from(saved == Some(Try::Split));
+        let is_from_split = saved.is_some_and(|(kind, _)| kind == Try::Split);
+        let others_splitting = outlook.messages.splitting(self.index) - usize::from(is_from_split);
         let is_overdue = |timers: &mut Timers| !timers.must_wait_until(self.witness_saved_at + LONGEST_SAVE);
         if others_splitting == 0 || outlook.gate.is_in_outage() || saved.is_some() && is_overdue(timers) {
             return self.queues.release_saved();
         }
-        let kind = match saved {
-            None | Some(Try::Split) if !self.queues.of(Try::First).is_empty() => Try::First,
-            None if others_splitting > 1 => Try::Split,
+        let number = |ticket: Ticket| outlook.messages[ticket].number();
+        let kind = match (saved, self.queues.of(Try::First).back()) {
+            (Some((Try::First, saved)), Some(&newest)) if number(saved) > number(newest) => return,
+            (_, Some(_)) => Try::First,
+            (None, None) if others_splitting > 1 => Try::Split,
             _ => return,
         };
         self.queues.save(kind);

@@ -75,8 +75,8 @@ impl Queues {
         }
     }
 
-    pub fn saved(&self) -> Option<Try> {
-        self.saved.map(|(kind, _)| kind)
+    pub fn saved(&self) -> Option<(Try, Ticket)> {
+        self.saved
     }
 
     /// Takes the newest message of this queue out of it, for now.

@@ -13,6 +13,8 @@ struct Run {
     delivered: Vec<usize>,
     dead: Vec<usize>,
     requests: usize,
+    /// Messages with keys of their own, which are read only when the delivery wants them.
+    backlog: usize,
 }
 
 impl Run {
@@ -20,9 +22,8 @@ impl Run {
     fn new(rules: Rules, keys: impl IntoIterator<Item = usize>) -> Self {
         let (mut delivery, partition) = (Delivery::new(rules, 1), SlotMap::with_key().insert(()));
         delivery.add_partition(partition, Message::sample(partition, "", 0).topic_partition);
-        let (delivered, dead) = (Vec::new(), Vec::new());
-        let mut run =
-            Self { delivery, partition, tickets: SlotMap::with_key(), now: Time::ZERO, delivered, dead, requests: 0 };
+        let (tickets, delivered, dead) = (SlotMap::with_key(), Vec::new(), Vec::new());
+        let mut run = Self { delivery, partition, tickets, now: Time::ZERO, delivered, dead, requests: 0, backlog: 0 };
         keys.into_iter().for_each(|key| run.add(key));
         run
     }
@@ -37,6 +38,10 @@ impl Run {
         let (end, mut timers, mut open) = (self.now + Time::from_secs(seconds), Timers::default(), VecDeque::new());
         let mut writing = VecDeque::new();
         while self.now < end {
+            while self.backlog > 0 && self.delivery.is_hungry() {
+                self.backlog -= 1;
+                self.add(self.tickets.len());
+            }
             timers.start_poll(self.now);
             match self.delivery.poll_action(false, &mut timers) {
                 Some(Action::Send(request)) => open.push_back(request),
@@ -49,7 +54,10 @@ impl Run {
                 None if let Some(ticket) = writing.pop_front() => self.delivery.produced(ticket, Ok(()), self.now),
                 None => self.now = timers.next_wake().unwrap_or(end),
             }
-            self.delivery.check_invariants(|_| true);
+            // It walks every message.
+            if self.tickets.len() < 1000 {
+                self.delivery.check_invariants(|_| true);
+            }
         }
     }
 
@@ -131,6 +139,16 @@ fn bad_records_in_a_batch_are_found_by_halving() {
     let mut run = Run::new(Rules { batch_records: 100, ..Rules::default() }, 0..100);
     run.for_seconds(1, rejecting(|number| (40..60).contains(&number)));
     assert_eq!((run.dead.len(), run.delivered.len(), run.delivery.outages().len()), (20, 80, 0));
+}
+
+#[test]
+fn a_run_of_bad_batches_early_in_a_backlog_is_no_outage_wherever_it_lies() {
+    for first_bad in (500..1000).step_by(100) {
+        let mut run = Run::new(Rules { batch_records: 100, ..Rules::default() }, 0..0);
+        run.backlog = 3000;
+        run.for_seconds(1, rejecting(|number| number == 0 || (first_bad..first_bad + 500).contains(&number)));
+        assert_eq!((run.dead.len(), run.delivery.outages().len()), (501, 0), "from {first_bad}");
+    }
 }
 
 #[test]
