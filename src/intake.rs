@@ -33,7 +33,7 @@ impl Intake {
     ) -> Arrival {
         let Incoming { record, leader_epoch, is_readable } = incoming;
         let (offset, timestamp) = (record.offset, record.timestamp);
-        let View { record, original_place, passed_over } = View::of(self.replay.as_ref(), record);
+        let View { record, original_place, passed_over, rest } = View::of(self.replay.as_ref(), record);
         let TopicPartition { topic, partition } = original_place.as_deref().unwrap_or(source);
         let (key, route) = (record.key().map(KeyHash::of), self.routes.route(topic, &record));
         if route.is_none() && passed_over.is_none() {
@@ -45,25 +45,26 @@ impl Intake {
             false => Err(Defect::new(Reason::TooLarge, "its headers are too many to read")),
         };
         let has_room = engine.has_room_for(record.size()) || passed_over.is_some();
+        let part = |record, prefix, is_for_store| {
+            let mut part = Part::new(offset, record, prefix);
+            match &rest {
+                Some(rest) => part.continue_in_kafka(rest.size, rest.crc32),
+                None if is_for_store => store(&mut part),
+                None => {}
+            }
+            part
+        };
         let shape = match chunk {
-            Ok(None) if has_room && self.assembler.is_plain(&record) => Shape::Plain(record),
+            Ok(None) if has_room && rest.is_none() && self.assembler.is_plain(&record) => Shape::Plain(record),
             Ok(Some(mut chunk)) => {
                 // Dead letters of many partitions meet in one, and all of a message's share their coordinates.
                 if let Some(place) = &original_place {
                     let coordinates = (Arc::as_ref(place), format.ids_repeat().then_some(record.offset));
                     chunk.id.extend(format!("{coordinates:?}").bytes());
                 }
-                let mut part = Part::new(offset, record, chunk.prefix);
-                store(&mut part);
-                Shape::Chunk(part, chunk)
+                Shape::Chunk(part(record, chunk.prefix, true), chunk)
             }
-            single => {
-                let mut part = Part::new(offset, record, 0);
-                if !has_room {
-                    store(&mut part);
-                }
-                Shape::Single(part, single.err())
-            }
+            single => Shape::Single(part(record, 0, !has_room), single.err()),
         };
         Arrival {
             offset,

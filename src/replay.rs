@@ -1,12 +1,13 @@
 //! What makes a replay unlike ordinary consuming. It is otherwise the same pipeline, reading outside the group up to a
 //! fixed end: a message that fails is left pending, in place of becoming a dead letter.
 
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::engine::Outcome;
-use crate::payload::dead_letter::Label;
-use crate::payload::{Record, TopicPartition};
+use crate::payload::dead_letter::{Label, Rest};
+use crate::payload::{Record, Reread, TopicPartition};
 
 #[derive(Clone, Debug)]
 pub enum Replay {
@@ -37,12 +38,14 @@ pub struct View {
     pub original_place: Option<Arc<TopicPartition>>,
     /// What becomes of it, if the replay does not ask for it.
     pub passed_over: Option<Outcome>,
+    /// What it lacks, if it is a cut dead letter.
+    pub rest: Option<Rest>,
 }
 
 impl View {
     /// Outside a replay, every record is seen as it is.
     pub fn of(replay: Option<&Replay>, record: Record) -> Self {
-        let as_it_is = |record, passed_over| Self { record, original_place: None, passed_over };
+        let as_it_is = |record, passed_over| Self { record, original_place: None, passed_over, rest: None };
         match replay {
             None => as_it_is(record, None),
             Some(Replay::Stretch { times, .. }) => {
@@ -55,8 +58,17 @@ impl View {
                 };
                 // A later replay with another filter must still find it.
                 let passed_over = (!filter.admits(&record, &label)).then_some(Outcome::LeftPending);
-                Self { record: original, original_place: Some(Arc::new(label.topic_partition)), passed_over }
+                let original_place = Some(Arc::new(label.topic_partition));
+                Self { record: original, original_place, passed_over, rest: label.rest }
             }
+        }
+    }
+
+    /// The record at this offset, as the app should see it and with all of its value.
+    pub fn reread(replay: Option<&Replay>, offset: i64, reread: &mut Reread) -> io::Result<Option<Record>> {
+        match reread(offset)?.map(|record| Self::of(replay, record)) {
+            Some(Self { record, rest: Some(rest), .. }) => rest.join(&record, reread),
+            view => Ok(view.map(|view| view.record)),
         }
     }
 }

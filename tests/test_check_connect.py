@@ -77,13 +77,10 @@ def test_a_group_with_another_assignor_is_named_with_the_setting(kafka, topic, g
     assert "kafka.assignor" in report and theirs in report
 
 
-@pytest.mark.parametrize(("room", "is_warned"), [(0, True), (4 * KIB, False)])
-def test_a_dead_letter_topic_with_no_room_for_its_headers_gets_a_warning(kafka, sidecar, room, is_warned):
-    source, letters = (kafka.create_topic(config={"max.message.bytes": MIB + more}) for more in (0, room))
+def test_a_dead_letter_topic_with_the_sources_limit_passes_with_no_warning(sidecar, dead_letter_topic):
+    done = sidecar(start=False, dead_letter={"topic": dead_letter_topic}).cli("check", "--connect")
 
-    done = sidecar(start=False, kafka={"topics": [source]}, dead_letter={"topic": letters}).cli("check", "--connect")
-
-    assert (f"warning dead_letter.topic {letters}: raise its max.message.bytes" in done.stderr) == is_warned
+    assert "warning" not in done.stderr
 
 
 def test_a_socket_in_a_missing_folder_is_named(sidecar, tmp_path):

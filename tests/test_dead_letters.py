@@ -1,11 +1,12 @@
 """What is written to the dead-letter topic, and what happens while it cannot be."""
 
 import gzip
+import zlib
 
 import pytest
 
 from harness.app import OK, Answer
-from harness.chunks import noise
+from harness.chunks import chunked, noise
 from harness.kafka import Record, numbered
 from harness.util import MIB, holds_for, unique, wait_until
 
@@ -93,16 +94,46 @@ def test_the_commit_holds_while_the_dead_letter_cannot_be_written(kafka, topic, 
     assert [original(letter) for letter in kafka.read(letters)] == [original(rejected)]
 
 
-def test_a_record_at_the_brokers_limit_is_held_until_its_dead_letter_fits(
+@pytest.mark.parametrize("form", ["plain", "chunked", "fits-only-in-zstd"])
+def test_a_letter_with_no_room_for_its_headers_is_cut_and_replayed_whole(kafka, topic, group, app, sidecar, form):
+    letters = kafka.create_topic(config={"compression.type": "uncompressed"})
+    app.handler = lambda _: 422
+    headers = [("tag", "kept"), ("dead-letter-rest", "the producer's own")]
+    if form == "chunked":
+        body = noise(2 * (BROKER_LIMIT - 300))
+        kafka.produce(topic, chunked(body, 2, "key", headers))
+    else:
+        body = noise(BROKER_LIMIT - 150) if form == "plain" else noise(1000) * 3000
+        kafka.produce(topic, [Record(body, "key", headers)], {"compression.type": "none" if form == "plain" else "zstd"})
+    running = sidecar(dead_letter={"topic": letters})
+    kafka.wait_caught_up(group, topic)
+
+    stored = kafka.read(letters)
+    last = stored[-1]
+    size, checksum, offsets, its_group = added(last)["rest"].split(" ")
+    rest = b"".join(stored[int(offset)].value for offset in offsets.split(","))
+    assert (int(size), int(checksum, 16), its_group, added(last)["group"]) == (len(rest), zlib.crc32(rest), group, "")
+    assert last.value + rest == kafka.read(topic)[-1].value
+    assert stored[0].header("dead-letter-piece") == f"{topic}/0/{added(last)['offset']}"
+    assert len(running.cli("dead-letters", "list").stdout.splitlines()) == 1
+
+    app.handler = lambda _: OK
+    running.cli("dead-letters", "replay")
+    [rejected, replayed] = app.requests
+    assert replayed.body == body
+    for name in ("kafka-key", "kafka-header-tag", "kafka-header-dead-letter-rest", "idempotency-key"):
+        assert replayed.header(name) == rejected.header(name) is not None
+
+
+def test_a_record_whose_headers_are_too_large_for_a_letter_is_held_and_leaves_no_pieces(
     kafka, topic, group, dead_letter_topic, app, sidecar
 ):
     app.handler = lambda _: 422
-    [record] = kafka.produce(topic, [Record(noise(BROKER_LIMIT - 100))])
+    [record] = kafka.produce(topic, [Record(noise(5000), headers=[("large", noise(BROKER_LIMIT - 5100))])])
     running = sidecar(dead_letter={"topic": dead_letter_topic})
-    wait_until(lambda: running.metric("dead_letter_failures_total") >= 1, "a failed write")
     running.wait_log("dead_letter.topic", "too large")
 
-    assert kafka.lag(group, topic) == 1
+    assert (kafka.lag(group, topic), kafka.end_offsets(dead_letter_topic)) == (1, {0: 0})
     kafka.configure_topic(dead_letter_topic, "max.message.bytes", 2 * MIB)
     kafka.wait_caught_up(group, topic)
     assert [original(letter) for letter in kafka.read(dead_letter_topic)] == [original(record)]

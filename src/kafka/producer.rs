@@ -284,6 +284,12 @@ impl Sending {
         })
     }
 
+    /// Blocks. Writes one record, and gives its offset.
+    pub fn write_now(&self, partition: i32, record: &Record, timestamp: i64) -> Result<i64, Error> {
+        let entry = Entry { topic: &self.topic, partition, timestamp, record, more_headers: &Record::default() };
+        write_and_wait(&self.link, entry).map(|(_, offset)| offset)
+    }
+
     /// Waits until the broker has answered for every record.
     pub async fn acknowledged(self) -> Acknowledged {
         drop((self.tally, self.room));

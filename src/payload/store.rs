@@ -65,6 +65,16 @@ impl Part {
         }
     }
 
+    /// Its value goes on elsewhere in Kafka, with bytes of this length and checksum. A `Reread` gives the whole.
+    pub fn continue_in_kafka(&mut self, len: u64, crc32: u32) {
+        let mut checksum = crc32fast::Hasher::new_with_initial_len(self.crc32, self.len);
+        checksum.combine(&crc32fast::Hasher::new_with_initial_len(crc32, len));
+        self.crc32 = checksum.finalize();
+        self.len += len;
+        self.record_size += len as usize;
+        self.forget();
+    }
+
     /// The offset and timestamp that the app is told.
     pub fn coordinates(&self) -> (i64, Option<i64>) {
         (self.record.offset, self.record.timestamp)

@@ -7,9 +7,6 @@ use std::path::{Path, PathBuf};
 use crate::config::{Assignor, Listen, Protocol, Settings, spelling};
 use crate::kafka::{Client, Connector, Error, Subscription, Topic, TopicConfig, session_timeout};
 
-/// What the headers of a dead letter may add to a record.
-const LABEL_ROOM: u64 = 4096;
-
 pub struct Finding {
     pub subject: String,
     pub verdict: Verdict,
@@ -131,15 +128,9 @@ fn judge_dead_letter_topic(client: &Client, name: &str, configs: &HashMap<String
         if !config.has_headers {
             return Err(failed(&"its message.format.version has no headers"));
         }
-        let sources = || configs.iter().filter(|(source, _)| *source != name);
-        if let Some((source, larger)) = sources().find(|(_, source)| source.max_record_size > limit) {
+        if let Some((source, larger)) = configs.iter().find(|(_, source)| source.max_record_size > limit) {
             let most = larger.max_record_size;
             return Err(format!("its max.message.bytes is {limit}, and {source} takes records of up to {most} bytes"));
-        }
-        if topic.may_write.is_some() && sources().any(|(_, source)| source.max_record_size + LABEL_ROOM > limit) {
-            return Ok(Some(
-                "raise its max.message.bytes to 4 KiB above the source topics', or their largest records will not fit with a dead letter's headers",
-            ));
         }
     } else if topic.may_write.is_some() {
         return Ok(Some(

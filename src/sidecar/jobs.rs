@@ -12,11 +12,19 @@ use super::setup;
 use crate::config::Settings;
 use crate::engine::{DeadLetter, Decoding};
 use crate::kafka::{self, Connector, Producer, Rereader, Sending, epoch_millis};
-use crate::payload::dead_letter::Label;
-use crate::payload::{Assembler, Content, Reread, TopicPartition};
+use crate::payload::dead_letter::{self, Label};
+use crate::payload::{Assembler, Content, Record, Reread, TopicPartition};
 use crate::replay::{Replay, View};
 
 const DEAD_LETTER_THREADS: usize = 4;
+
+/// The ways to write a dead letter, in the order in which they are tried while the broker finds it too large.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Packing {
+    AsItIs,
+    Compressed,
+    Cut,
+}
 
 pub(super) struct Jobs {
     pub assembler: Arc<Assembler>,
@@ -93,7 +101,7 @@ impl Jobs {
 
     fn rereading<T>(&self, source: &TopicPartition, work: impl FnOnce(&mut Reread) -> T) -> T {
         let mut cursor = self.rereader.open(source);
-        work(&mut |offset| Ok(cursor.read(offset)?.map(|record| View::of(self.replay.as_ref(), record).record)))
+        work(&mut |offset| View::reread(self.replay.as_ref(), offset, &mut |offset| cursor.read(offset)))
     }
 
     pub fn dead_letter(self: &Arc<Self>, letter: DeadLetter) {
@@ -101,25 +109,26 @@ impl Jobs {
         tokio::spawn(async move {
             let ticket = letter.ticket;
             let letter = Arc::new(letter);
-            let mut result = jobs.write_dead_letter(&letter, false).await;
-            // The topic's limit is lower than it was taken to be.
-            if result.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(kafka::Error::is_too_large)) {
-                result = jobs.write_dead_letter(&letter, true).await;
+            let mut result = jobs.write_dead_letter(&letter, Packing::AsItIs).await;
+            for packing in [Packing::Compressed, Packing::Cut] {
+                if result.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(kafka::Error::is_too_large)) {
+                    result = jobs.write_dead_letter(&letter, packing).await;
+                }
             }
             jobs.report(Event::Produced(ticket, result.map_err(|error| format!("dead_letter.topic: {error}"))));
         });
     }
 
-    async fn write_dead_letter(self: &Arc<Self>, letter: &Arc<DeadLetter>, compressed: bool) -> anyhow::Result<()> {
+    async fn write_dead_letter(self: &Arc<Self>, letter: &Arc<DeadLetter>, packing: Packing) -> anyhow::Result<()> {
         let permit = self.dead_letter_threads.acquire().await;
         let (jobs, letter) = (self.clone(), letter.clone());
-        let sending = blocking(move || jobs.queue_dead_letter(&letter, compressed)).await?;
+        let sending = blocking(move || jobs.queue_dead_letter(&letter, packing)).await?;
         drop(permit);
         let written = sending.acknowledged().await?;
         written.map(drop).context("its records have left the log; `outrigger skip --discard` settles it")
     }
 
-    fn queue_dead_letter(&self, letter: &DeadLetter, compressed: bool) -> anyhow::Result<Sending> {
+    fn queue_dead_letter(&self, letter: &DeadLetter, packing: Packing) -> anyhow::Result<Sending> {
         let DeadLetter { source, content, defect, attempts, .. } = letter;
         let (offset, timestamp) = content.coordinates();
         let label = Label {
@@ -130,22 +139,33 @@ impl Jobs {
             timestamp,
             group: self.group.clone(),
             attempts: *attempts,
+            rest: None,
         };
-        let label = label.headers();
+        let headers = label.headers();
         let mut sending = self.producer.to(&self.dead_letter_topic)?;
+        let limit = sending.config.max_record_size;
         // A record may have fitted its own topic only because its batch was compressed.
-        if compressed || (content.largest_record() + label.size()) as u64 > sending.config.max_record_size {
+        let is_over_limit = (content.largest_record() + headers.size()) as u64 > limit;
+        if packing == Packing::Compressed || packing == Packing::AsItIs && is_over_limit {
             sending.compress()?;
         }
         // One partition's dead letters stay together, so that a replay keeps their order.
         let (partition, now) = (sending.partition_of(source.to_string().as_bytes()), epoch_millis());
+        let send = |sending: &mut Sending, record: &Record| {
+            let write = |piece: &Record| sending.write_now(partition, piece, now);
+            let cut = if packing == Packing::Cut { dead_letter::cut(record, &label, limit, write)? } else { None };
+            match cut {
+                Some((start, label)) => sending.send(partition, &start, &label.headers(), now),
+                None => sending.send(partition, record, &headers, now),
+            }
+        };
         match content {
-            Content::Plain(record) => sending.send(partition, record, &label, now)?,
+            Content::Plain(record) => send(&mut sending, record)?,
             Content::Parts(content) => self.rereading(source, |reread| {
                 for part in &content.parts {
-                    sending.make_room(part.record_size + label.size());
+                    sending.make_room(part.record_size + headers.size());
                     match part.load(reread)? {
-                        Some(record) => sending.send(partition, &record, &label, now)?,
+                        Some(record) => send(&mut sending, &record)?,
                         None => tracing::warn!(topic_partition = %source, offset = part.offset, "a chunk left the log before it could be dead-lettered"),
                     }
                 }

@@ -86,7 +86,7 @@ proptest! {
     #[test]
     fn a_dead_letter_gives_back_its_record(value in prop::option::of(bytes()), headers in odd_headers(), detail in ".{0,100}", timestamp in prop::option::of(0..i64::MAX)) {
         let topic_partition = TopicPartition { topic: "orders".into(), partition: 3 };
-        let label = Label { reason: "rejected".into(), detail, topic_partition, offset: 42, timestamp, group: "group".into(), attempts: 2 };
+        let label = Label { reason: "rejected".into(), detail, topic_partition, offset: 42, timestamp, rest: None, group: "group".into(), attempts: 2 };
         let original = record(None, value.as_deref(), &headers).at(42, timestamp);
         let ours = label.headers();
         let letter = Record::new(None, value.as_deref(), original.headers().chain(ours.headers()));
