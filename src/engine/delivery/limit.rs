@@ -121,11 +121,13 @@ impl Limit {
 
     fn set(&mut self, limit: usize, next_sequence: u64) {
         self.current = limit.clamp(self.floor, self.ceiling);
+        self.refusals.note_limit(self.current, next_sequence);
         self.round = Round { first_sequence: next_sequence, ..Round::default() };
     }
 
     pub fn note_done(&mut self, sequence: u64, latency: Duration, next_sequence: u64) {
         self.before_cuts = None;
+        self.look_for_habit(sequence, false);
         if sequence < self.round.first_sequence {
             return;
         }
@@ -149,16 +151,27 @@ impl Limit {
     // Refusals and timeouts. Only those of first tries are told: a retry's may belong to its record.
 
     pub fn note_refused(&mut self, sequence: u64, others_open: usize, next_sequence: u64) {
+        self.look_for_habit(sequence, true);
         if self.is_overload(sequence) {
             self.back_away(others_open.min(self.current.saturating_sub(self.cut)), true, next_sequence);
         }
         // It has refused every single request, so fewer would have fared no better.
         if let Some(limit) = self.before_cuts.take_if(|_| others_open == 0) {
-            self.edge = None;
-            self.has_met_capacity = false;
-            self.cut = 1;
+            self.forget_capacity();
             self.set(limit, next_sequence);
         }
+    }
+
+    fn look_for_habit(&mut self, sequence: u64, is_refusal: bool) {
+        if self.refusals.sample(sequence, is_refusal) {
+            self.forget_capacity();
+        }
+    }
+
+    fn forget_capacity(&mut self) {
+        self.edge = None;
+        self.has_met_capacity = false;
+        self.cut = 1;
     }
 
     pub fn note_timed_out(&mut self, sequence: u64, next_sequence: u64) {
@@ -168,7 +181,7 @@ impl Limit {
     }
 
     fn is_overload(&mut self, sequence: u64) -> bool {
-        sequence >= self.round.first_sequence && self.refusals.note(sequence)
+        sequence >= self.round.first_sequence && self.refusals.note(sequence, self.current)
     }
 
     fn back_away(&mut self, to: usize, is_by_refusal: bool, next_sequence: u64) {
