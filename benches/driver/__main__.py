@@ -88,12 +88,12 @@ def publish(options: Options, new: Results) -> None:
     if not results.runs:
         return
     results.write(file)
-    text, picture = report.markdown(results), chart.svg(results)
+    text = report.markdown(results)
+    for name, picture in chart.pictures(results).items():
+        ((ROOT / "docs" if options.record else WORK) / name).write_text(picture)
     if options.record:
-        (ROOT / "docs" / "benchmark.svg").write_text(picture)
         report.fill_in(ROOT / "docs" / "benchmark.md", f"![Outrigger beside its peers](benchmark.svg)\n\n{text}")
     else:
-        (WORK / "benchmark.svg").write_text(picture)
         (WORK / "benchmark.md").write_text(text + "\n")
     measured = {name: runs for name, runs in results.runs.items() if name in new.runs or not new.runs}
     print(report.markdown(Results(results.machine, measured)))

@@ -28,6 +28,8 @@ class Report:
     first_at: float
     median_delay_ms: float
     p99_delay_ms: float
+    longest_lane: int
+    waits: list[float] | None
 
 
 class App:

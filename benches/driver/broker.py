@@ -12,8 +12,8 @@ from typing import Self
 
 from driver import build
 from driver.process import ALL_CORES, flags, pinned
-from harness.kafka import Cluster
-from harness.util import KIB
+from harness.kafka import Cluster, Node, Properties
+from harness.util import KIB, free_port
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,38 @@ class Topic:
     chunk: int = 0
     lone: int = 0
     file: str = ""
+    large_every: int = 0
+    batch: int = 1_000_012
+    hot: float = 0
+    skew: float = 0
+    blank: bool = False
 
     @property
     def name(self) -> str:
         return f"filled-{zlib.crc32(repr(self).encode()):08x}"
 
 
+def loader(brokers: str, name: str, topic: Topic, **more: object) -> list[str]:
+    return [str(build.rig()), "load", *flags(brokers=brokers, topic=name, **asdict(topic), **more)]
+
+
+@dataclass(frozen=True)
+class Relay:
+    """A client that starts from `address` reaches the broker only through `rig relay`."""
+
+    address: str
+    child: subprocess.Popen[str]
+
+    def bytes_so_far(self) -> int:
+        assert self.child.stdin and self.child.stdout
+        self.child.stdin.write("\n")
+        return int(self.child.stdout.readline())
+
+
 class Broker(Cluster):
     def __init__(self, directory: Path, keep: bool) -> None:
-        super().__init__(properties={"log.segment.delete.delay.ms": 0})
+        super().__init__(properties={"log.segment.delete.delay.ms": 0}, listeners={"RELAYED": "PLAINTEXT"})
+        self._relay_port = free_port()
         self.directory.rmdir()
         self.directory, self._keep = directory, keep
         self._node = self.nodes[0]
@@ -74,7 +97,21 @@ class Broker(Cluster):
         return topic.name
 
     def loader(self, name: str, topic: Topic, **more: object) -> list[str]:
-        return [str(build.rig()), "load", *flags(brokers=self.bootstrap, topic=name, **asdict(topic), **more)]
+        return loader(self.bootstrap, name, topic, **more)
+
+    @contextmanager
+    def relay(self, round_trip: str = "0s") -> Iterator[Relay]:
+        options = flags(port=self._relay_port, broker_port=self._node.ports["RELAYED"], delay=round_trip)
+        command = [str(build.rig()), "relay", *options]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as child:
+            relay = Relay(f"127.0.0.1:{self._relay_port}", child)
+            # It answers once it listens.
+            relay.bytes_so_far()
+            yield relay
+
+    def _server_properties(self, node: Node) -> Properties:
+        advertised = f"PLAINTEXT://{self.bootstrap},RELAYED://127.0.0.1:{self._relay_port}"
+        return {**super()._server_properties(node), "advertised.listeners": advertised}
 
     @contextmanager
     def scratch_topic(self, partitions: int = 12) -> Iterator[str]:

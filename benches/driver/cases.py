@@ -7,7 +7,6 @@ from driver.broker import Topic
 from driver.commands import Send
 from driver.deliveries import CHUNK, GIB, USUAL, Whole, on_all_cores
 from driver.run import Workload
-from driver.shapes import SHAPES
 from driver.workloads import HUNG, ONE_PARTITION
 from harness.util import KIB, MIB
 
@@ -71,4 +70,4 @@ COMMANDS = [
     Workload("start-stop", "a start on a backlog; SIGTERM under load", commands.start_and_stop),
     Workload("thousand-partitions", "idle, with 1,000 partitions", commands.thousand_partitions),
 ]
-CASES = [*SCALE, *DELIVERY, *PAYLOAD, *COMMANDS, *SHAPES]
+CASES = [*SCALE, *DELIVERY, *PAYLOAD, *COMMANDS]

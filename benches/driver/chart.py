@@ -1,10 +1,11 @@
-"""The comparison as an SVG: one panel of bars for each main figure."""
+"""The comparison as SVG: one panel of bars for each main figure."""
 
 from html import escape
 
 from driver.contenders import OUTRIGGER, TITLES
 from driver.report import number
 from driver.results import Results
+from driver.shapes import SHAPES
 
 PANELS = [
     ("instant", "cpu_us", "1 KiB records: CPU µs a record", "less"),
@@ -16,12 +17,18 @@ PANELS = [
     ("slow", "bound_percent", "A 100 ms app: % of the possible rate", "more"),
     ("tail", "bound_percent", "An app with a 1 s tail: % of the possible rate", "more"),
 ]
+SHAPE_PANELS = [(shape.name, "ideal_percent", f"{shape.name}: % of the ideal", "more") for shape in SHAPES]
 COLUMN, LABEL, BAR, ROW, HEAD, MARGIN = 450, 175, 190, 22, 34, 20
 
 
-def svg(results: Results) -> str:
+def pictures(results: Results) -> dict[str, str]:
+    """By their files' names."""
+    return {"benchmark.svg": _svg(results, PANELS), "shapes.svg": _svg(results, SHAPE_PANELS)}
+
+
+def _svg(results: Results, wanted: list[tuple[str, str, str, str]]) -> str:
     panels = []
-    for workload, name, title, better in PANELS:
+    for workload, name, title, better in wanted:
         figures = {contender: results.figure(workload, name, contender) for contender in TITLES}
         if bars := {contender: value for contender, value in figures.items() if value}:
             panels.append((title, better, bars))
@@ -48,8 +55,9 @@ def _panel(title: str, better: str, bars: dict[str, float]) -> str:
         f'<text y="10" font-size="13" font-weight="bold">{escape(title)}</text>',
         f'<text y="25" font-size="11" fill="#656d76">{better} is better</text>',
     ]
+    whole = max(*bars.values(), 100 if "%" in title else 0)
     for row, (contender, value) in enumerate(bars.items()):
-        top, length = HEAD + row * ROW, max(1, round(BAR * value / max(bars.values())))
+        top, length = HEAD + row * ROW, max(1, round(BAR * value / whole))
         colour = "#0b6bcb" if contender == OUTRIGGER else "#afb8c1"
         shapes += [
             f'<text x="{LABEL}" y="{top + 12}" text-anchor="end">{escape(TITLES[contender])}</text>',

@@ -14,7 +14,7 @@ from driver.workloads import WORKLOADS
 from harness.sidecar import Settings, merge
 
 GROUPS = {"peers": WORKLOADS, "cases": CASES, "shapes": SHAPES}
-GROUPS |= {workload.name: [workload] for workload in (*WORKLOADS, *CASES)}
+GROUPS |= {workload.name: [workload] for workload in (*WORKLOADS, *CASES, *SHAPES)}
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,11 @@ def parse() -> Options:
     parser = argparse.ArgumentParser(
         prog="benches/run",
         description="Measures Outrigger beside its peers on real Kafka. JAVA_HOME picks the JVM of the Java peer.",
-        epilog="workloads (peers):\n{}\n\nOutrigger alone (cases):\n{}".format(*map(_listing, (WORKLOADS, CASES))),
+        epilog="\n\n".join(f"{group}:\n{_listing(GROUPS[group])}" for group in ("peers", "cases", "shapes")),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("--only", type=_workloads, default="peers,cases", metavar="NAME,...", help="workloads, cases, peers or shapes")
+    add("--only", type=_workloads, default="peers,cases,shapes", metavar="NAME,...", help="groups or their members")
     add("--contenders", type=_contenders, metavar="NAME,...", help=f"{', '.join(TITLES)}, or all")
     add("--rounds", type=int, default=3, metavar="N", help="default 3; 0 only redraws the report")
     add("--binary", type=_binary, metavar="PATH", help="measure this Outrigger, and build none")

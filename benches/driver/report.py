@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from driver.cases import CASES
-from driver.contenders import TITLES
+from driver.contenders import OUTRIGGER, TITLES
 from driver.results import Results
+from driver.shapes import SHAPES
 from driver.targets import targets
 from driver.workloads import WORKLOADS
 
@@ -17,6 +18,10 @@ LABELS = {
     "refused_percent": "% refused",
     "queued_s": "s in the app's queue",
     "waves": "waves",
+    "wait_s": "s that a partition waited",
+    "fetched": "bytes fetched for each delivered",
+    "plain_percent": "% of a plain consumer's rate",
+    "shrinks": "times smaller in Kafka",
     "median_delay_ms": "median delay, ms",
     "p99_delay_ms": "99th percentile delay, ms",
     "mib": "MiB resident",
@@ -41,7 +46,12 @@ def number(value: float | None) -> str:
 
 
 def markdown(results: Results) -> str:
-    sections = {"Targets": _targets(results), "Beside the peers": _peers(results), "Outrigger alone": _cases(results)}
+    sections = {
+        "Targets": _targets(results),
+        "Beside the peers": _peers(results),
+        "Shapes of work": _shapes(results),
+        "Outrigger alone": _cases(results),
+    }
     parts = [f"### {title}\n\n{table}" for title, table in sections.items() if table]
     return "\n\n".join([_summary(results), *parts])
 
@@ -83,6 +93,21 @@ def _peers(results: Results) -> str:
                 cells = map(number, figures)
                 rows.append((workload.name, label, *cells))
     return _table(("Workload", "Figure", *(TITLES[name] for name in present)), rows)
+
+
+def _shapes(results: Results) -> str:
+    def figures(shape: str, contender: str) -> str:
+        values = {label: results.figure(shape, name, contender) for name, label in LABELS.items()}
+        return "; ".join(f"{number(value)} {label}" for label, value in values.items() if value)
+
+    contenders = (OUTRIGGER, "pc-vertx")
+    rows = [
+        (shape.name, shape.what, *(figures(shape.name, contender) for contender in contenders))
+        for shape in SHAPES
+        if shape.name in results.runs
+    ]
+    table = _table(("Shape", "What", *(TITLES[contender] for contender in contenders)), rows)
+    return table and f"![How busy the app is kept](shapes.svg)\n\n{table}"
 
 
 def _cases(results: Results) -> str:

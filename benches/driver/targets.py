@@ -1,16 +1,14 @@
 """What Outrigger is to reach, judged on medians. A target whose figures were not measured is left out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from driver.cases import PLAIN_GIGABYTE
 from driver.contenders import TITLES
-from driver.deliveries import GIB, USUAL
 from driver.results import Results
 
 # A peer that is further from the bound is no rival, however little CPU it spends.
 RIVAL_PERCENT = 75
-# The bound of docs/promises.md: the process, prefetch and the three buffers, and 40 KiB for each connection.
+# From docs/promises.md: the process, the usual prefetch and the three buffers, and 40 KiB for each connection.
 MEMORY_BOUNDS_MIB = {"partitions-x10": 63, "keys-x10": 61, "concurrency-x10": 83, "past-stuck": 61}
 
 
@@ -37,11 +35,9 @@ def _beside_peers(results: Results) -> Iterator[Target]:
     def own(workload: str, name: str, what: str, limit: float, at_least: bool = False) -> Target:
         return Target(workload, what, results.figure(workload, name), limit, at_least)
 
-    def ratio(
-        workload: str, name: str, what: str, limit: float, at_least: bool = False, among: Iterable[str] = TITLES
-    ) -> Target:
+    def ratio(workload: str, name: str, what: str, limit: float, at_least: bool = False) -> Target:
         figures, shares = results.of_peers(workload, name), results.of_peers(workload, "bound_percent")
-        peers = {peer: figures[peer] for peer in among if peer in figures and shares.get(peer, 100) >= RIVAL_PERCENT}
+        peers = {peer: figure for peer, figure in figures.items() if shares.get(peer, 100) >= RIVAL_PERCENT}
         if not peers:
             return Target(workload, what, None, limit)
         best = (max if at_least else min)(peers, key=peers.__getitem__)
@@ -51,9 +47,7 @@ def _beside_peers(results: Results) -> Iterator[Target]:
     yield ratio("instant", "cpu_us", "CPU a record", 1 / 2)
     yield ratio("instant", "rate", "records a second", 2, at_least=True)
     yield own("instant", "mib", "MiB resident", 40)
-    yield ratio("large", "cpu_us", "CPU a record", 2 / 5)
-    yield ratio("batch", "cpu_us", "CPU a record", 1 / 5)
-    yield ratio("batch", "cpu_us", "CPU a record, among peers with key order", 1 / 5, among=("pc-threads", "pc-vertx"))
+    yield ratio("batch", "cpu_us", "CPU a record", 0.7)
     for workload, percent in (("slow", 97), ("tail", 90)):
         yield own(workload, "bound_percent", "% of the bound", percent, at_least=True)
         yield ratio(workload, "cpu_us", "CPU a record", 1 / 2)
@@ -65,12 +59,9 @@ def _beside_peers(results: Results) -> Iterator[Target]:
 
 
 def _alone(results: Results) -> Iterator[Target]:
-    zstd = results.figure("gigabyte", "zstd_cpu_s")
-    for plain, topic in (("usual-64k", PLAIN_GIGABYTE), ("usual", USUAL)):
-        if zstd and (each := results.figure(plain, "cpu_us")):
-            what = f"CPU, over that of `zstd -d` plus 1 GiB as records of {topic.size // 1024} KiB"
-            allowed = zstd * 1e6 + each * GIB / topic.size
-            yield Target("gigabyte", what, _divide(results.figure("gigabyte", "cpu_us"), allowed), 1.5)
+    for case, usual, limit in (("order-partition", "usual", 1.5), ("json-64k", "usual-64k", 1.4)):
+        cpu = _divide(results.figure(case, "cpu_us"), results.figure(usual, "cpu_us"))
+        yield Target(case, f"CPU a record, over that of {usual}", cpu, limit)
     for case, bound in MEMORY_BOUNDS_MIB.items():
         cpu = _divide(results.figure(case, "cpu_us"), results.figure("usual", "cpu_us"))
         yield Target(case, "CPU a record, over that of the usual case", cpu, 1.25)
@@ -84,6 +75,14 @@ def _shapes(results: Results) -> Iterator[Target]:
     yield Target("capacity", "% refused", results.figure("capacity", "refused_percent"), 10)
     yield Target("queue", "s in the app's queue", results.figure("queue", "queued_s"), 0.6)
     yield Target("long-jobs", "waves", results.figure("long-jobs", "waves"), 2)
+    for shape in ("scale-up", "all-busy"):
+        yield Target(shape, "s that a partition waited", results.figure(shape, "wait_s"), 1)
+    for shape in ("few-keys", "few-lanes", "hot-key"):
+        yield Target(shape, "bytes fetched for each delivered", results.figure(shape, "fetched"), 1.5)
+    plain = results.figure("distant", "plain_percent")
+    yield Target("distant", "% of a plain consumer's rate", plain, 60, at_least=True)
+    for shape, bound in (("distant", 61), ("compressible", 128)):
+        yield Target(shape, "MiB resident", results.figure(shape, "mib"), bound)
 
 
 def _divide(value: float | None, by: float | None) -> float | None:

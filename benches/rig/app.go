@@ -18,8 +18,8 @@ var (
 
 type appOptions struct {
 	socket, certificate, ordering string
-	batches, dapr, timed          bool
-	delay, tailDelay              time.Duration
+	batches, dapr, timed, watched bool
+	delay, tailDelay, warmUp      time.Duration
 	tailEvery, rejectEvery, hang  int
 	tailRun, workers              int
 	refusals
@@ -38,6 +38,7 @@ type answerer interface{ answer([]byte) }
 type app struct {
 	appOptions
 	tally
+	watch
 	queues  [2][]held // for the usual and the tail delay, so each is sorted by time
 	served  time.Duration
 	queued  time.Duration
@@ -63,6 +64,8 @@ func serve(arguments []string) {
 	flags.IntVar(&a.hang, "hang", 0, "the number of a message that gets no answer")
 	flags.IntVar(&a.tailRun, "tail-run", 0, "usual requests and those of the tail take turns, in runs of this many")
 	flags.IntVar(&a.workers, "workers", 0, "requests past this many wait in a queue")
+	flags.DurationVar(&a.warmUp, "warm-up", 0, "for this long, all requests are of the tail")
+	flags.BoolVar(&a.watched, "watched", false, "measure the longest lane, and the longest wait of each partition")
 	a.refusals.addFlags(flags)
 	check(flags.Parse(arguments))
 	a.freeAt = make([]time.Time, a.workers)
@@ -100,7 +103,7 @@ func (a *app) handle(r *request, to answerer) {
 		return
 	}
 	queue, delay := 0, a.delay
-	if a.tailEvery > 0 && a.Requests%a.tailEvery == 0 || a.tailRun > 0 && a.Requests/a.tailRun%2 == 1 {
+	if a.isOfTail() {
 		queue, delay = 1, a.tailDelay
 	}
 	h.since = time.Now()
@@ -114,6 +117,12 @@ func (a *app) handle(r *request, to answerer) {
 	a.queues[queue] = append(a.queues[queue], h)
 }
 
+func (a *app) isOfTail() bool {
+	return a.tailEvery > 0 && a.Requests%a.tailEvery == 0 ||
+		a.tailRun > 0 && a.Requests/a.tailRun%2 == 1 ||
+		a.warmUp > 0 && time.Since(time.Unix(0, a.firstAt)) < a.warmUp
+}
+
 func (a *app) inspect(r *request) {
 	if a.Requests++; a.Requests == 1 {
 		a.firstAt = time.Now().UnixNano()
@@ -123,6 +132,9 @@ func (a *app) inspect(r *request) {
 	}
 	for i, m := range r.marks {
 		a.checkOrder(m, r.marks[:i], a.ordering)
+		if a.watched {
+			a.note(m, a.ordering)
+		}
 		if a.timed {
 			a.delays = append(a.delays, time.Since(time.Unix(0, m.sentAt)))
 		}
@@ -156,12 +168,14 @@ func (a *app) finishDue() time.Duration {
 
 type report struct {
 	counts
-	Missing       int     `json:"missing"`
-	ServedSeconds float64 `json:"served_seconds"` // the time that requests have spent in their delays
-	QueuedSeconds float64 `json:"queued_seconds"` // and waiting for a worker
-	FirstAt       float64 `json:"first_at"`
-	MedianDelayMs float64 `json:"median_delay_ms"`
-	P99DelayMs    float64 `json:"p99_delay_ms"`
+	Missing       int       `json:"missing"`
+	ServedSeconds float64   `json:"served_seconds"` // the time that requests have spent in their delays
+	QueuedSeconds float64   `json:"queued_seconds"` // and waiting for a worker
+	FirstAt       float64   `json:"first_at"`
+	MedianDelayMs float64   `json:"median_delay_ms"`
+	P99DelayMs    float64   `json:"p99_delay_ms"`
+	LongestLane   int       `json:"longest_lane"`
+	Waits         []float64 `json:"waits"`
 }
 
 func (a *app) obey(command string) {
@@ -169,8 +183,10 @@ func (a *app) obey(command string) {
 	case "report":
 	case "open":
 		a.delays = nil
+		a.openWindow()
 	case "close":
 		a.close()
+		a.closeWindow()
 		a.delay, a.hang, a.refusals = 0, 0, refusals{}
 	default:
 		log.Fatalf("unknown command %q", command)
@@ -184,7 +200,7 @@ func (a *app) report() report {
 		served += max(0, min(time.Since(h.since), h.until.Sub(h.since)))
 	}
 	r := report{counts: a.counts, Missing: a.missing(), ServedSeconds: served.Seconds(), FirstAt: float64(a.firstAt) / 1e9}
-	r.QueuedSeconds = a.queued.Seconds()
+	r.QueuedSeconds, r.LongestLane, r.Waits = a.queued.Seconds(), a.longestLane, a.waits
 	if count := len(a.delays); count > 0 {
 		slices.Sort(a.delays)
 		r.MedianDelayMs, r.P99DelayMs = a.delays[count/2].Seconds()*1e3, a.delays[count*99/100].Seconds()*1e3

@@ -21,6 +21,7 @@ var words = []string{"amber", "basket", "copper", "delta", "ember", "fennel", "g
 // documents makes JSON of an exact size, the same on every run but for the time in the mark.
 type documents struct {
 	size   int
+	blank  bool
 	items  [][]byte
 	next   int
 	buffer []byte
@@ -47,7 +48,7 @@ func (d *documents) make(m mark) []byte {
 	}
 	text := append(d.buffer, documentStart...)[:len(documentStart)+markLength]
 	text = append(text, `","items":[`...)
-	for len(text)+len(d.items[d.next])+len(middle)+len(end) <= d.size {
+	for !d.blank && len(text)+len(d.items[d.next])+len(middle)+len(end) <= d.size {
 		text = append(text, d.items[d.next]...)
 		d.next = (d.next + 1) % len(d.items)
 	}

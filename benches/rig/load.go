@@ -22,6 +22,9 @@ var batchCodecs = map[string]kgo.CompressionCodec{
 type loadOptions struct {
 	brokers, topic, encoding, compression, file                        string
 	messages, skip, size, partitions, keys, headers, chunk, lone, rate int
+	largeEvery, batch                                                  int
+	hot, skew                                                          float64
+	blank                                                              bool
 }
 
 func parseLoadOptions(arguments []string) (o loadOptions) {
@@ -40,6 +43,11 @@ func parseLoadOptions(arguments []string) (o loadOptions) {
 	flags.IntVar(&o.chunk, "chunk", 0, "split messages into chunks of this many bytes")
 	flags.IntVar(&o.lone, "lone", 0, "the number of a message that shares its key with no other")
 	flags.IntVar(&o.rate, "rate", 0, "messages a second; 0 is as fast as possible")
+	flags.IntVar(&o.largeEvery, "large-every", 0, "one in this many messages is 256 times as large")
+	flags.IntVar(&o.batch, "batch", 1_000_012, "the most bytes of one of Kafka's batches")
+	flags.Float64Var(&o.hot, "hot", 0, "this share of the messages has one key")
+	flags.Float64Var(&o.skew, "skew", 0, "this share of the messages goes to one partition")
+	flags.BoolVar(&o.blank, "blank", false, "documents hold nothing but their mark and filler, which compresses well")
 	check(flags.Parse(arguments))
 	return o
 }
@@ -69,6 +77,7 @@ func (o loadOptions) producer() *kgo.Client {
 	}
 	return must(kgo.NewClient(kgo.SeedBrokers(o.brokers), kgo.DefaultProduceTopic(o.topic),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(batchCodecs[o.compression]),
+		kgo.ProducerBatchMaxBytes(int32(o.batch)),
 		kgo.ProducerLinger(linger), kgo.MaxBufferedRecords(50_000), kgo.MaxBufferedBytes(32<<20),
 		kgo.MetadataMinAge(50*time.Millisecond), kgo.RecordDeliveryTimeout(2*time.Minute)))
 }
@@ -76,9 +85,12 @@ func (o loadOptions) producer() *kgo.Client {
 func (o loadOptions) generate(send func(key int, value []byte, id int)) {
 	random, source, encode := rand.New(rand.NewPCG(2, 2)), newDocuments(o.size), newEncoder(o.encoding)
 	lastOfPartition, lastOfKey := make([]uint32, o.partitions), make([]uint32, o.keys+1)
+	large := *source
+	large.size *= 256
+	source.blank = o.blank
 	start := time.Now()
 	for id := range o.messages {
-		key := random.IntN(o.keys)
+		key := o.drawKey(random)
 		if id+1 == o.lone {
 			key = o.keys
 		}
@@ -92,8 +104,23 @@ func (o loadOptions) generate(send func(key int, value []byte, id int)) {
 		if o.rate > 0 {
 			time.Sleep(time.Until(start.Add(time.Duration(id-o.skip) * time.Second / time.Duration(o.rate))))
 		}
-		send(key, encode(source.make(m)), id)
+		if o.largeEvery > 0 && id%o.largeEvery == 0 {
+			send(key, encode(large.make(m)), id)
+		} else {
+			send(key, encode(source.make(m)), id)
+		}
 	}
+}
+
+func (o loadOptions) drawKey(random *rand.Rand) int {
+	key := random.IntN(o.keys)
+	switch {
+	case o.hot > 0 && random.Float64() < o.hot:
+		return 0
+	case o.skew > 0 && random.Float64() < o.skew:
+		return key - key%o.partitions
+	}
+	return key
 }
 
 // records gives the one record of a message, or its chunks.

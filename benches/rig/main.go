@@ -8,9 +8,11 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	commands := map[string]func([]string){"serve": serve, "load": load, "print": printDocuments, "post": post}
+	commands := map[string]func([]string){
+		"serve": serve, "load": load, "print": printDocuments, "post": post, "relay": relay,
+	}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
-		log.Fatal("usage: rig serve|load|print|post [OPTION...]")
+		log.Fatal("usage: rig serve|load|print|post|relay [OPTION...]")
 	}
 	commands[os.Args[1]](os.Args[2:])
 }
