@@ -32,7 +32,7 @@ impl Intake {
         store: impl FnOnce(&mut Part),
     ) -> Arrival {
         let Incoming { record, leader_epoch, is_readable } = incoming;
-        let (offset, timestamp) = (record.offset, record.timestamp);
+        let offset = record.offset;
         let View { record, original_place, passed_over, rest } = View::of(self.replay.as_ref(), record);
         let TopicPartition { topic, partition } = original_place.as_deref().unwrap_or(source);
         let (key, route) = (record.key().map(KeyHash::of), self.routes.route(topic, &record));
@@ -66,12 +66,6 @@ impl Intake {
             }
             single => Shape::Single(part(record, 0, !has_room), single.err()),
         };
-        Arrival {
-            offset,
-            timestamp,
-            leader_epoch,
-            envelope: Envelope { original_place, key, route, passed_over },
-            shape,
-        }
+        Arrival { offset, leader_epoch, envelope: Envelope { original_place, key, route, passed_over }, shape }
     }
 }

@@ -1,6 +1,6 @@
 //! The parts of the `outrigger` binary. They are public for its tests, and are no stable API.
 //!
-//! Imports point down only: `cli`, then `sidecar`, then `intake`, then the adapters (`kafka`, `app`, `admin`), which do
+//! Imports point down only: `cli`, then `sidecar`, then `prefetch` and `intake`, then the adapters (`kafka`, `app`, `admin`), which do
 //! not import each other, then `net`, `telemetry`, `config` and `replay`, then `engine`, then `payload`.
 
 // Each of these can panic: on an input, or on a closed pipe.
@@ -15,6 +15,7 @@ pub mod intake;
 pub mod kafka;
 pub mod net;
 pub mod payload;
+pub mod prefetch;
 pub mod replay;
 pub mod sidecar;
 pub mod telemetry;

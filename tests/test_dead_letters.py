@@ -104,7 +104,9 @@ def test_a_letter_with_no_room_for_its_headers_is_cut_and_replayed_whole(kafka, 
         kafka.produce(topic, chunked(body, 2, "key", headers))
     else:
         body = noise(BROKER_LIMIT - 150) if form == "plain" else noise(1000) * 3000
-        kafka.produce(topic, [Record(body, "key", headers)], {"compression.type": "none" if form == "plain" else "zstd"})
+        kafka.produce(
+            topic, [Record(body, "key", headers)], {"compression.type": "none" if form == "plain" else "zstd"}
+        )
     running = sidecar(dead_letter={"topic": letters})
     kafka.wait_caught_up(group, topic)
 

@@ -96,7 +96,7 @@ def test_metadata_that_is_not_this_partitions_intact_ledger_is_ignored(
         "only the prefix": lambda ledger: ledger[:4],
         "damaged": lambda ledger: ledger[:6] + ("B" if ledger[6] == "A" else "A") + ledger[7:],
         "binary": lambda _: b"or1:\xff\xfe\x00\x80",
-        "a later version": lambda ledger: "or2:" + ledger[4:],
+        "a later version": lambda ledger: "or3:" + ledger[4:],
         "another partition's": lambda _: ledgers[0],
     }
     ledgers = leave_ledgers(len(changes))

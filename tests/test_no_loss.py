@@ -8,7 +8,8 @@ from harness.app import HANG, OK
 from harness.kafka import numbered
 from harness.util import wait_until
 
-NEVER_AGAIN = {"attempts": 2, "backoff": "1h", "max_backoff": "1h"}
+# The next owner waits the backoff out too.
+IN_A_WHILE = {"backoff": "6s", "max_backoff": "6s"}
 
 
 def test_a_crash_repeats_the_open_records_below_a_finished_one(kafka, topic, group, app, sidecar):
@@ -48,7 +49,7 @@ def test_a_stop_finishes_open_requests_commits_and_leaves_the_group(kafka, topic
 def test_a_record_in_its_backoff_stays_pending_at_a_stop(kafka, topic, group, dead_letter_topic, app, sidecar):
     app.handler = lambda request: 500 if request.offset == 1 else OK
     records = kafka.produce(topic, numbered(3))
-    running = sidecar(dead_letter={"topic": dead_letter_topic}, retry=NEVER_AGAIN)
+    running = sidecar(dead_letter={"topic": dead_letter_topic}, retry=IN_A_WHILE)
     app.wait_requests(3)
     running.stop(timeout=10)
 
@@ -66,7 +67,7 @@ def test_a_record_in_its_backoff_goes_to_the_next_owner_at_a_revoke(
     kafka.grow_topic(topic, 2)
     app.handler = lambda _: 500
     kafka.produce(topic, numbered(1, partition=0) + numbered(1, partition=1))
-    first = sidecar(dead_letter={"topic": dead_letter_topic}, retry=NEVER_AGAIN)
+    first = sidecar(dead_letter={"topic": dead_letter_topic}, retry=IN_A_WHILE)
     app.wait_requests(2)
     second_app = make_app()
     sidecar(app={"url": second_app.url})

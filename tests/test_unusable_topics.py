@@ -94,3 +94,20 @@ def test_a_drain_does_not_wait_for_a_deleted_topic(kafka, topic, group, app, sid
         second = sidecar(**settings)
         wait_until(lambda: second.metric("assigned_partitions") > 0, "the second sidecar's share")
         app.wait_delivered(kafka.produce(topic, numbered(20)))
+
+
+@either_protocol
+def test_it_goes_on_when_the_right_to_the_group_comes_back(kafka, topic, group, app, connect, protocol):
+    quick = {"heartbeat.interval.ms": 300, "session.timeout.ms": 6000} if protocol == "classic" else {}
+    running = connect("SASL", sasl=ALICE, protocol=protocol, properties=quick)
+    records = kafka.produce(topic, numbered(10))
+    kafka.wait_caught_up(group, topic)
+
+    kafka.restrict(group, "bob", kind="GROUP")
+    running.wait_log("roup authorization failed")
+    kafka.restrict(group, "alice", kind="GROUP")
+
+    records += kafka.produce(topic, numbered(10, start=10))
+    kafka.wait_caught_up(group, topic, timeout=60)
+    app.assert_once_in_order(records)
+    assert running.running

@@ -7,6 +7,7 @@ use anyhow::ensure;
 
 use super::output::say;
 use crate::config::Settings;
+use crate::kafka::epoch_millis;
 use crate::replay::Replay;
 use crate::sidecar::{self, stop_signal};
 
@@ -24,7 +25,12 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(settings: &Settings, Arguments { topic, since, until }: Arguments) -> anyhow::Result<()> {
-    deliver(settings, Replay::stretch(topic, times(Some(since), until)?)).await
+    let mut times = times(Some(since), until)?;
+    let delay = settings.workers.delay.0;
+    if !delay.is_zero() {
+        times.end = times.end.min(epoch_millis() - delay.as_millis() as i64);
+    }
+    deliver(settings, Replay::stretch(topic, times)).await
 }
 
 pub(super) async fn deliver(settings: &Settings, replay: Replay) -> anyhow::Result<()> {

@@ -223,6 +223,9 @@ sections! {
         /// The share of a partition with nothing to send goes unused.
         #[schemars(range(min = 0.001))]
         group_rate_limit: Option<f64>,
+        /// No message is sent before its timestamp plus this. Default: 0s. The topic must keep records for longer, and its
+        /// lag is never 0.
+        delay: Span = seconds(0),
         /// Start paused, so that a pause outlives the pod. Default: false. Retention goes on removing records
         /// meanwhile.
         paused: bool,

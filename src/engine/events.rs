@@ -26,7 +26,6 @@ impl Bookmark {
 pub struct Arrival {
     /// Where it lies in the partition being read.
     pub offset: i64,
-    pub timestamp: Option<i64>,
     pub leader_epoch: Option<i32>,
     pub envelope: Envelope,
     pub shape: Shape,
@@ -83,10 +82,11 @@ pub enum Action {
     Produce(Box<DeadLetter>),
     /// Answer with `handle_commit`; one is open at a time.
     Commit(Vec<Commit>),
+    /// Offer no more of its records until `Resume`.
     Pause(PartitionId),
     Resume(PartitionId),
-    /// Read on from here, or from the log's start; no record fetched before may follow.
-    Seek(PartitionId, Option<Bookmark>),
+    /// Read on from `Engine::next_needed`; no record fetched before may follow.
+    Seek(PartitionId),
     Notify(Notice),
 }
 
@@ -191,18 +191,9 @@ pub enum Class {
 }
 
 impl Class {
-    /// Whether the message may be to blame.
-    pub fn is_fault(self) -> bool {
-        matches!(self, Self::SurelyRejected | Self::Rejected | Self::Failed | Self::TimedOut | Self::Broken)
-    }
-
     /// Whether the app has sent a status.
     pub fn has_status(self) -> bool {
         matches!(self, Self::SurelyRejected | Self::Rejected | Self::Failed | Self::Later(_))
-    }
-
-    pub fn reached_app(self) -> bool {
-        !matches!(self, Self::Unreachable | Self::NotSent)
     }
 }
 

@@ -20,9 +20,19 @@ pub(super) struct Message {
     pub read_at: Time,
 }
 
+/// How far a message has got with its tries. It outlives a restart and a rebalance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Tries {
+    pub attempts: u32,
+    /// Its backoffs in a row.
+    pub waits: u32,
+    pub next_at: Time,
+}
+
 #[derive(Debug)]
 pub(super) enum FromLog {
-    Admit(Ticket, Message),
+    /// With what an earlier owner has told of its tries.
+    Admit(Ticket, Message, Option<Tries>),
     /// These partitions will be read again, so their tickets are void.
     Rewound(Vec<PartitionId>),
     /// These partitions have gone to another owner, so their tickets are void.
@@ -32,6 +42,7 @@ pub(super) enum FromLog {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum FromDelivery {
     Settled(Ticket, Outcome),
+    Tried(Ticket, Tries),
     /// It is still pending, but is not expected to be delivered.
     GivenUp(Ticket),
     /// Nothing of this partition is moving, so waiting will not make room in it.

@@ -15,6 +15,7 @@ mod status;
 mod timers;
 
 use std::ops::Range;
+use std::time::Duration;
 
 pub use events::{
     Action, Answer, Arrival, Bookmark, Class, Commit, CommitResult, DeadLetter, Decoding, Dependency, Envelope,
@@ -46,7 +47,7 @@ impl Engine {
     /// The next thing to do. Call it until it gives `None`, after any event and at `poll_timeout`.
     pub fn poll_action(&mut self, now: Time) -> Option<Action> {
         self.timers.start_poll(now);
-        if let Some(action) = self.log.poll_flow(&self.delivery, &mut self.timers) {
+        if let Some(action) = self.log.poll_flow(&mut self.timers) {
             return Some(action);
         }
         let more_is_coming = self.log.more_is_coming(&self.delivery);
@@ -74,13 +75,14 @@ impl Engine {
         loop {
             if let Some(news) = self.log.poll_news() {
                 match news {
-                    FromLog::Admit(ticket, message) => self.delivery.admit(ticket, message, now),
+                    FromLog::Admit(ticket, message, tries) => self.delivery.admit(ticket, message, tries, now),
                     FromLog::Rewound(partitions) => self.delivery.discard(&partitions),
                     FromLog::Lost(partitions) => self.delivery.remove_partitions(&partitions),
                 }
             } else if let Some(news) = self.delivery.poll_news() {
                 match news {
                     FromDelivery::Settled(ticket, outcome) => self.log.settle(ticket, outcome, &self.delivery),
+                    FromDelivery::Tried(ticket, tries) => self.log.note_tries(ticket, tries, now),
                     FromDelivery::GivenUp(ticket) => self.log.forget_chunks(ticket),
                     FromDelivery::Stalled(partition) => self.log.resume_if_room(partition, &self.delivery),
                 }
@@ -91,19 +93,24 @@ impl Engine {
         }
     }
 
+    /// Tells it the time since the epoch, by which it reads timestamps and stores backoffs.
+    pub fn set_date(&mut self, date: Duration, now: Time) {
+        self.log.set_date(date, now);
+    }
+
     // Partitions coming and going.
 
-    /// Takes a partition with its commit and that commit's metadata. Gives where to read from: `None` is the log's start.
+    /// Takes a partition with its commit and that commit's metadata. Read it from `next_needed`.
     pub fn assign(
         &mut self,
         topic_partition: TopicPartition,
         identity: ledger::Identity,
         committed: Option<(Bookmark, &[u8])>,
-    ) -> (PartitionId, Option<i64>) {
+    ) -> PartitionId {
         let topic_partition = std::sync::Arc::new(topic_partition);
-        let (id, start) = self.log.assign(topic_partition.clone(), identity, committed);
+        let id = self.log.assign(topic_partition.clone(), identity, committed);
         self.delivery.add_partition(id, topic_partition);
-        (id, start)
+        id
     }
 
     /// Stops sending these partitions' messages. Each is still owned until its open requests are done and it is committed.
@@ -135,9 +142,14 @@ impl Engine {
 
     // Reading.
 
-    /// Whether to take another record from Kafka's client now.
+    /// Whether to offer it another record now.
     pub fn wants_records(&self) -> bool {
         self.log.wants_records(&self.delivery)
+    }
+
+    /// Ask it of each record before `handle_record`. If it is not due, keep it: `Pause` and, in time, `Resume` follow.
+    pub fn is_due(&mut self, id: PartitionId, offset: i64, timestamp: Option<i64>, now: Time) -> bool {
+        self.log.is_due(id, offset, timestamp, now)
     }
 
     /// Whether the next record's bytes fit in the buffer. If not, they must wait outside it.
@@ -149,7 +161,7 @@ impl Engine {
     pub fn handle_record(&mut self, id: PartitionId, arrival: Arrival, now: Time) -> Option<Range<i64>> {
         let gap = self.log.read(id, arrival, now);
         self.hand_over(now);
-        self.log.stop_if_full(id, &self.delivery, now);
+        self.log.stop_if_full(id, &self.delivery);
         gap
     }
 
@@ -166,7 +178,12 @@ impl Engine {
         self.hand_over(now);
     }
 
-    /// Kafka's client has nothing more for now, so a batch need not wait to fill.
+    /// Every partition is read on from `next_needed` with no seek, so no broker has checked that its log is the same.
+    pub fn handle_restart(&mut self) {
+        self.log.doubt_logs();
+    }
+
+    /// There is nothing to read for now, so a batch need not wait to fill.
     pub fn handle_idle(&mut self, now: Time) {
         self.log.note_idle(now);
     }
@@ -178,13 +195,13 @@ impl Engine {
     }
 
     /// Follow a round of these with `handle_survey`.
-    pub fn handle_log_bounds(&mut self, id: PartitionId, start: Option<i64>, end: i64) {
-        self.log.note_bounds(id, start, end);
+    pub fn handle_log_bounds(&mut self, id: PartitionId, start: Option<i64>, end: i64, now: Time) {
+        self.log.note_bounds(id, start, end, now);
     }
 
     /// Ends a round of `handle_log_bounds`. `is_fresh` tells which partitions' bounds were asked for at `asked_at`.
     pub fn handle_survey(&mut self, is_fresh: impl Fn(PartitionId) -> bool, asked_at: Time, now: Time) {
-        self.log.finish_survey(is_fresh, asked_at, now);
+        self.log.finish_survey(is_fresh, asked_at);
         self.delivery.free_spare_memory();
         self.hand_over(now);
     }
@@ -253,9 +270,9 @@ impl Engine {
         self.delivery.outages()
     }
 
-    /// The offset after the last one that has been taken in.
-    pub fn position(&self, id: PartitionId) -> Option<i64> {
-        self.log.position(id)
+    /// Where a partition is read on from; `None` is the log's start.
+    pub fn next_needed(&self, id: PartitionId) -> Option<Bookmark> {
+        self.log.next_needed(id)
     }
 
     pub fn is_paused(&self) -> bool {
@@ -267,7 +284,7 @@ impl Engine {
         self.delivery.is_empty()
     }
 
-    /// Since when Kafka's client has had no record, if it has none.
+    /// Since when there has been nothing to read, if there is nothing.
     pub fn idle_since(&self) -> Option<Time> {
         self.log.idle_since()
     }

@@ -81,6 +81,8 @@ pub struct PartitionStatus {
     pub oldest: Option<Oldest>,
     /// Why no more of it is being read, if it is not.
     pub not_read: Option<&'static str>,
+    /// Nothing but `workers.delay` holds its commit.
+    pub is_delayed: bool,
 }
 
 /// The record that holds a partition's commit.

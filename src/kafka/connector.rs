@@ -9,7 +9,7 @@ use super::native::Error;
 use super::oauth::TokenSource;
 use super::properties::{self, Kind};
 use super::secrets::Secrets;
-use crate::config::{Mechanism, Secret, Settings};
+use crate::config::{Kafka, Mechanism, Secret, Settings};
 use crate::lock;
 
 const LEGACY_KEYSTORE: &str = "if the keystore has old ciphers, as `openssl pkcs12 -legacy` and older keytools write, \
@@ -56,12 +56,16 @@ impl Connector {
         &self.settings.kafka.group
     }
 
+    pub(super) fn kafka(&self) -> &Kafka {
+        &self.settings.kafka
+    }
+
     /// Clients made under an earlier generation hold credentials that have been replaced.
-    pub(super) fn generation(&self) -> u64 {
+    pub fn generation(&self) -> u64 {
         self.generation.load(Relaxed)
     }
 
-    /// Has the producers and readers made again, once the replaced files are known to load.
+    /// Has every client but the member made again, once the replaced files are known to load.
     pub fn renew_clients(&self) {
         self.generation.fetch_add(1, Relaxed);
     }

@@ -1,7 +1,11 @@
-//! The consumer. Records come through one queue and everything else through another, so that back-pressure is only a
-//! matter of not polling the first: the membership stays alive and nothing that was prefetched is thrown away.
+//! A consumer. Records come through one queue and everything else through another, so that back-pressure is only a
+//! matter of not polling the first.
+//!
+//! librdkafka pauses all of a consumer's partitions until a rebalance is answered, and fixes its fetch sizes when it is
+//! made. So the *member* holds the membership and commits, and never fetches; the *fetcher* only fetches.
 
 use std::ffi::{CStr, c_void};
+use std::ops::Range;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +16,7 @@ use super::client::Client;
 use super::connector::Connector;
 use super::fetched::Fetched;
 use super::native::{Code, Error, List, NativeEvent, Owned, Position, Queue, c_string, millis};
-use super::properties::Kind;
+use super::properties::{self, Kind};
 use crate::engine::{Bookmark, CommitResult};
 use crate::payload::TopicPartition;
 
@@ -25,7 +29,7 @@ pub enum Event<'consumer> {
     Record(Fetched<'consumer>),
     /// Reading has reached the end of this partition's log.
     End(Position),
-    /// All partitions stay paused until it is answered with `assign` or `unassign`.
+    /// The group waits until it is answered with `accept` or `release`.
     Rebalance(Rebalance),
     /// The partitions that were not committed, and why.
     Committed(Vec<(Position, CommitResult)>),
@@ -53,6 +57,18 @@ impl Consumer {
     /// `wake` is called, on any thread, when a queue stops being empty.
     pub fn member(connector: &Connector, wake: impl Fn() + Send + Sync + 'static) -> Result<Self, Error> {
         Self::new(connector.client(Kind::Member, &[], &[("group.id", connector.group())])?, Box::new(wake))
+    }
+
+    /// Asks each broker for `size` bytes at once, and fetches on until its queue holds that many, or `queue_records`.
+    pub fn fetcher(
+        connector: &Connector,
+        size: u64,
+        queue_records: u64,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let sizes = properties::of_fetcher(connector.kafka(), size, queue_records);
+        let sizes: Vec<_> = sizes.iter().map(|(name, value)| (*name, &**value)).collect();
+        Self::new(connector.client(Kind::Reader, &sizes, &[("group.id", connector.group())])?, Box::new(wake))
     }
 
     /// Joins no group, but can read and commit the offsets of this one.
@@ -103,6 +119,12 @@ impl Consumer {
         self.poll(&self.records, timeout)
     }
 
+    /// How many times `poll_records` may have something now.
+    pub fn queued(&self) -> usize {
+        // SAFETY: the queue is valid.
+        unsafe { rd::rd_kafka_queue_length(self.records.ptr()) }
+    }
+
     /// Must be called within every `max.poll.interval.ms`.
     pub fn poll_control(&self) -> Option<Event<'_>> {
         self.poll(&self.control, Duration::ZERO)
@@ -135,7 +157,7 @@ impl Consumer {
         };
         let error = self.client.mask(event.check().err()?);
         Some(match (error.code, entry) {
-            _ if fatal => Event::Fatal(error),
+            _ if fatal => Event::Fatal(self.client.fatal_error().unwrap_or(error)),
             (RD_KAFKA_RESP_ERR__PARTITION_EOF, entry) => Event::End(entry?),
             // librdkafka would read on past the batch, and the commit would follow.
             (
@@ -171,17 +193,38 @@ impl Consumer {
         }
     }
 
-    /// Reads each partition from its offset, or from the log's start.
+    /// Answers a rebalance that assigns. librdkafka keeps the group's assignment apart from what it fetches, which is nothing.
+    pub fn accept(&self) -> Result<(), Error> {
+        let nothing = List::of_partitions([])?;
+        // SAFETY: the list is copied.
+        unsafe {
+            match self.is_eager() {
+                true => Error::check(rd::rd_kafka_assign(self.client.ptr(), nothing.ptr())),
+                false => Error::check_owned(rd::rd_kafka_incremental_assign(self.client.ptr(), nothing.ptr())),
+            }
+        }
+    }
+
+    /// Answers a rebalance that revokes.
+    pub fn release(&self) -> Result<(), Error> {
+        match self.is_eager() {
+            // SAFETY: null stands for no assignment.
+            true => Error::check(unsafe { rd::rd_kafka_assign(self.client.ptr(), null()) }),
+            false => self.unassign(&[]),
+        }
+    }
+
+    /// Reads each partition from its offset, or from the log's start. It is not for the member.
     pub fn assign(&self, partitions: &[(TopicPartition, Option<i64>)]) -> Result<(), Error> {
         let list = List::of(
             partitions
                 .iter()
                 .map(|(topic_partition, offset)| (topic_partition, or_start(offset.map(Bookmark::at)), "")),
         )?;
-        // Asking waits for librdkafka's main thread, where the stop of an earlier assignment would undo the forwarding.
-        let is_eager = self.is_eager();
         // SAFETY: the list is copied, and each partition's queue is a reference to destroy.
         unsafe {
+            // This waits for librdkafka's main thread, where the stop of an earlier assignment would undo the forwarding.
+            rd::rd_kafka_rebalance_protocol(self.client.ptr());
             for (topic_partition, _) in partitions {
                 let queue = rd::rd_kafka_queue_get_partition(
                     self.client.ptr(),
@@ -190,24 +233,14 @@ impl Consumer {
                 );
                 rd::rd_kafka_queue_forward(Owned::made(queue, rd::rd_kafka_queue_destroy)?.ptr(), self.records.ptr());
             }
-            match is_eager {
-                true => Error::check(rd::rd_kafka_assign(self.client.ptr(), list.ptr())),
-                false => Error::check_owned(rd::rd_kafka_incremental_assign(self.client.ptr(), list.ptr())),
-            }
+            Error::check_owned(rd::rd_kafka_incremental_assign(self.client.ptr(), list.ptr()))
         }
     }
 
     pub fn unassign(&self, partitions: &[TopicPartition]) -> Result<(), Error> {
+        let list = List::of_partitions(partitions)?;
         // SAFETY: the list is copied.
-        unsafe {
-            match self.is_eager() {
-                true => Error::check(rd::rd_kafka_assign(self.client.ptr(), null())),
-                false => Error::check_owned(rd::rd_kafka_incremental_unassign(
-                    self.client.ptr(),
-                    List::of_partitions(partitions)?.ptr(),
-                )),
-            }
-        }
+        unsafe { Error::check_owned(rd::rd_kafka_incremental_unassign(self.client.ptr(), list.ptr())) }
     }
 
     /// A pause throws away the partition's prefetch, and outlives its assignment.
@@ -239,8 +272,8 @@ impl Consumer {
         })
     }
 
-    /// The log's start, as the last fetch gave it.
-    pub fn log_start(&self, topic_partition: &TopicPartition) -> Option<i64> {
+    /// The log's start and end, as the last fetch gave them.
+    pub fn log_bounds(&self, topic_partition: &TopicPartition) -> Option<Range<i64>> {
         let (topic, mut low, mut high) = (c_string(&topic_partition.topic).ok()?, -1, -1);
         // SAFETY: this only reads librdkafka's cache.
         unsafe {
@@ -252,7 +285,7 @@ impl Consumer {
                 &raw mut high,
             )
         };
-        (low >= 0).then_some(low)
+        (high >= 0).then_some(low..high)
     }
 
     /// Begins to leave the group; the last revoke comes as an event.

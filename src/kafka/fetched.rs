@@ -42,6 +42,11 @@ impl<'consumer> Fetched<'consumer> {
         self.message().offset
     }
 
+    pub fn broker(&self) -> i32 {
+        // SAFETY: the message is valid.
+        unsafe { rd::rd_kafka_message_broker_id(self.message) }
+    }
+
     pub fn leader_epoch(&self) -> Option<i32> {
         // SAFETY: the message is valid.
         known_epoch(unsafe { rd::rd_kafka_message_leader_epoch(self.message) })

@@ -33,6 +33,6 @@ pub use native::{Error, Position};
 pub use offsets::At;
 pub use process::{exit, ignore_file_size_signal, tune_allocator};
 pub use producer::{Producer, Sending, epoch_millis};
-pub use properties::{session_timeout, topic_refresh_interval};
+pub use properties::{fixed_fetch_size, session_timeout, topic_refresh_interval};
 pub use reread::Rereader;
 pub use topics::{Subscription, Topic, TopicConfig};

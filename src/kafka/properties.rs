@@ -35,7 +35,6 @@ const DEFAULTS: [(&str, &str); 11] = [
     ("queued.max.messages.kbytes", "3072"),
     ("queued.min.messages", "10000"),
     ("fetch.queue.backoff.ms", "5"),
-    // One busy partition leaves room in each fetch for the others.
     ("max.partition.fetch.bytes", "524288"),
     // A resumed partition waits this long behind the others' idle fetch.
     ("fetch.wait.max.ms", "250"),
@@ -48,7 +47,7 @@ const DEFAULTS: [(&str, &str); 11] = [
     ("client.software.name", "outrigger"),
 ];
 
-/// This counts compressed bytes, for each broker. A larger batch still arrives.
+/// For the consumers whose fetches are not fitted. This counts compressed bytes, for each broker. A larger batch still arrives.
 const FETCH_BYTES: u64 = 1_310_720;
 
 /// librdkafka also takes this as the most that a zstd batch may expand to, and its buffer triples at each try, so only a
@@ -151,8 +150,7 @@ fn set_security(properties: &mut Properties, kafka: &Kafka) {
 /// Defaults that are bounds on other properties. Each moves aside for a value that the user gives the other.
 fn set_limits(properties: &mut Properties, settings: &Settings) {
     let own = |names| number(&settings.kafka, names);
-    let partition_fetch = own(&["max.partition.fetch.bytes", "fetch.message.max.bytes"]).unwrap_or(0);
-    let fetch = own(&["fetch.max.bytes"]).unwrap_or(FETCH_BYTES.max(partition_fetch));
+    let fetch = fixed_fetch_size(&settings.kafka).unwrap_or(FETCH_BYTES);
     properties.set("fetch.max.bytes", fetch);
     properties.set("receive.message.max.bytes", RECEIVE_BYTES.max(fetch.saturating_add(512)));
     // librdkafka refuses a consumer whose fetch is smaller than this, though it takes a larger batch all the same.
@@ -160,6 +158,27 @@ fn set_limits(properties: &mut Properties, settings: &Settings) {
     properties.set("reconnect.backoff.max.ms", own(&["reconnect.backoff.ms"]).unwrap_or(0).max(3000));
     let poll_interval = (settings.drain_timeout().as_secs() + 60).max(300) * 1000;
     properties.set("max.poll.interval.ms", own(&["session.timeout.ms"]).unwrap_or(0).max(poll_interval));
+}
+
+/// The size of a fetch, if the user has set it or a partition's part of it.
+pub fn fixed_fetch_size(kafka: &Kafka) -> Option<u64> {
+    let of_partition = number(kafka, &["max.partition.fetch.bytes", "fetch.message.max.bytes"]);
+    number(kafka, &["fetch.max.bytes"]).or(of_partition.map(|bytes| bytes.max(FETCH_BYTES)))
+}
+
+/// The defaults of a consumer whose fetches have this size.
+pub(super) fn of_fetcher(kafka: &Kafka, size: u64, queue_records: u64) -> Vec<(&'static str, String)> {
+    let mut sizes = vec![
+        // One busy partition leaves room in each fetch for the others.
+        ("max.partition.fetch.bytes", (size / 2).clamp(1, 1_000_000_000)),
+        ("queued.max.messages.kbytes", (size / 1024).clamp(1, 2_000_000)),
+        ("queued.min.messages", queue_records),
+    ];
+    if fixed_fetch_size(kafka).is_none() {
+        let size = size.min(RECEIVE_BYTES / 2);
+        sizes.extend([("fetch.max.bytes", size), ("message.max.bytes", size)]);
+    }
+    sizes.into_iter().map(|(name, value)| (name, value.to_string())).collect()
 }
 
 /// How often new and deleted topics are looked for.

@@ -1,5 +1,6 @@
 //! The partitions that are being read, by the engine's ids and by Kafka's names.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use crate::engine::ledger::Identity;
@@ -19,7 +20,6 @@ pub(super) struct Entry {
     pub topic_partition: TopicPartition,
     /// Where reading stops.
     pub end: i64,
-    pub is_paused: bool,
 }
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub(super) struct Assignment {
     entries: slotmap::SecondaryMap<PartitionId, Entry>,
     ids: HashMap<TopicPartition, PartitionId>,
     /// Records come in runs of one partition.
-    last: Option<PartitionId>,
+    last: Cell<Option<PartitionId>>,
 }
 
 impl Assignment {
@@ -53,26 +53,20 @@ impl Assignment {
 
     pub fn insert(&mut self, id: PartitionId, topic_partition: TopicPartition, end: i64) {
         self.ids.insert(topic_partition.clone(), id);
-        self.entries.insert(id, Entry { topic_partition, end, is_paused: false });
+        self.entries.insert(id, Entry { topic_partition, end });
     }
 
-    pub fn set_paused(&mut self, id: PartitionId, is_paused: bool) -> Option<&TopicPartition> {
-        let entry = self.entries.get_mut(id)?;
-        entry.is_paused = is_paused;
-        Some(&entry.topic_partition)
-    }
-
-    pub fn find(&mut self, topic: &[u8], partition: i32) -> Option<PartitionId> {
+    pub fn find(&self, topic: &[u8], partition: i32) -> Option<PartitionId> {
         let is_it = |topic_partition: &TopicPartition| {
             topic_partition.partition == partition && topic_partition.topic.as_bytes() == topic
         };
-        if !self.last.and_then(|id| self.topic_partition(id)).is_some_and(is_it) {
-            self.last = self.id(&TopicPartition { topic: String::from_utf8_lossy(topic).into(), partition });
+        if !self.last.get().and_then(|id| self.topic_partition(id)).is_some_and(is_it) {
+            self.last.set(self.id(&TopicPartition { topic: String::from_utf8_lossy(topic).into(), partition }));
         }
-        self.last
+        self.last.get()
     }
 
-    pub fn remove(&mut self, topic_partition: &TopicPartition) -> Option<Entry> {
-        self.entries.remove(self.ids.remove(topic_partition)?)
+    pub fn remove(&mut self, topic_partition: &TopicPartition) -> Option<PartitionId> {
+        self.ids.remove(topic_partition).inspect(|&id| drop(self.entries.remove(id)))
     }
 }

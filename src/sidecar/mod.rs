@@ -3,6 +3,7 @@
 mod assignment;
 mod blocking;
 mod event;
+mod fetcher;
 mod findings;
 mod group;
 mod jobs;

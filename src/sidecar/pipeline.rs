@@ -5,14 +5,15 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, Sleep};
 
-use super::event::Event;
+use super::event::{Event, waker};
 use super::jobs::Jobs;
-use super::reading::Reader;
+use super::reading::{Reader, check};
+use super::steering::{Change, Steering};
 use super::{notices, setup};
 use crate::app::{App, Workers};
 use crate::config::Settings;
@@ -25,9 +26,7 @@ use crate::telemetry::{Metrics, may_log, summarise_repeats};
 /// The loop turns at least this often, which keeps the group's poll interval.
 const TICK: Duration = Duration::from_secs(1);
 /// Bytes read in one turn before the workers have theirs. With few, records are still in the CPU's cache when they are sent.
-const TURN_BYTES: usize = 256 << 10;
-/// What each record counts for in a turn, beside its bytes.
-const RECORD_COST: usize = 256;
+const TURN_BYTES: u64 = 256 << 10;
 
 pub(super) struct Pipeline {
     pub engine: Engine,
@@ -35,15 +34,19 @@ pub(super) struct Pipeline {
     pub app: Arc<App>,
     pub jobs: Arc<Jobs>,
     pub metrics: Metrics,
+    /// The consumer that commits: the group's member, or a replay's.
+    committer: Option<Steering>,
+    /// A change that a consumer could not make.
+    failure: Option<anyhow::Error>,
     /// For the owner to answer, in order.
     rebalances: VecDeque<Rebalance>,
     /// The time of this turn.
     now: Time,
-    /// Whether the consumer's queue of records, and that of all else, may have something.
-    records_waiting: bool,
+    /// Whether a consumer may have something other than records.
     control_waiting: bool,
     workers: Workers<Event>,
     events: UnboundedReceiver<Event>,
+    sender: UnboundedSender<Event>,
     started: Instant,
     next_tick: Time,
     timer: Pin<Box<Sleep>>,
@@ -57,14 +60,16 @@ impl Pipeline {
         let intake = Intake { routes: app.routes.clone(), assembler: jobs.assembler.clone(), replay: replay.cloned() };
         Ok(Self {
             engine: Engine::new(setup::rules(settings, app.targets.len(), replay), fastrand::u64(..)),
-            reader: Reader::new(intake, sender.clone()),
+            reader: Reader::new(settings, connector.clone(), intake, sender.clone()),
             jobs,
-            workers: Workers::new(app.clone(), sender),
+            workers: Workers::new(app.clone(), sender.clone()),
+            sender,
             app,
             metrics: Metrics::new()?,
+            committer: None,
+            failure: None,
             rebalances: VecDeque::new(),
             now: Time::ZERO,
-            records_waiting: false,
             control_waiting: false,
             events,
             started: Instant::now(),
@@ -73,16 +78,33 @@ impl Pipeline {
         })
     }
 
+    /// Sets the consumer that commits. There is a fetcher for as long as there is one.
     pub fn set_consumer(&mut self, consumer: Option<Arc<Consumer>>) {
         self.engine.handle_commit(|_| CommitResult::Refused, self.now);
-        self.reader.set_consumer(consumer);
+        self.reader.reset(consumer.is_some());
+        self.committer = consumer.map(Steering::new);
+        self.failure = None;
         self.rebalances.clear();
-        self.wake();
+        self.control_waiting = true;
     }
 
-    fn wake(&mut self) {
-        self.records_waiting = true;
-        self.control_waiting = true;
+    pub fn consumer(&self) -> Option<&Arc<Consumer>> {
+        self.committer.as_ref().map(Steering::consumer)
+    }
+
+    /// For that consumer.
+    pub fn change(&mut self, change: Change) {
+        if let Some(committer) = &mut self.committer {
+            committer.push(change);
+        }
+    }
+
+    pub fn take_failure(&mut self) -> Option<anyhow::Error> {
+        self.failure.take()
+    }
+
+    pub fn waker(&self) -> impl Fn() + Send + Sync + use<> {
+        waker(&self.sender)
     }
 
     pub fn next_rebalance(&mut self) -> Option<Rebalance> {
@@ -104,50 +126,52 @@ impl Pipeline {
         if self.now + TICK / 2 >= self.next_tick {
             self.next_tick = self.now + TICK;
             self.control_waiting = true;
+            self.engine.set_date(UNIX_EPOCH.elapsed().unwrap_or_default(), self.started.elapsed());
             summarise_repeats();
         }
-        let Some(consumer) = self.reader.consumer().cloned() else {
-            self.records_waiting = false;
-            self.act_on_all();
-            return Ok(());
-        };
         if std::mem::take(&mut self.control_waiting) {
-            while let Some(event) = consumer.poll_control() {
-                self.handle_kafka(event)?;
+            for consumer in [self.consumer(), self.reader.fetcher.consumer()].map(Option::<&_>::cloned).iter().flatten()
+            {
+                while let Some(event) = consumer.poll_control() {
+                    self.handle_control(event)?;
+                }
             }
         }
         self.reader.look_at_disk();
         let mut read = 0;
         loop {
-            while read < TURN_BYTES && self.can_read() {
-                match consumer.poll_records(Duration::ZERO) {
-                    Some(event) => read += self.handle_kafka(event)?,
-                    None => {
-                        self.records_waiting = false;
-                        self.engine.handle_idle(self.now);
-                    }
+            let mut has_run_dry = false;
+            while read < TURN_BYTES && !has_run_dry && self.wants_records() {
+                match self.reader.read(&mut self.engine, self.now)? {
+                    Some(size) => read += size,
+                    None => has_run_dry = true,
                 }
             }
+            if has_run_dry && !self.reader.prefetch.expects_more(self.now) {
+                self.engine.handle_idle(self.now);
+            }
             self.act_on_all();
-            if read >= TURN_BYTES || !self.can_read() {
+            if read >= TURN_BYTES || !self.wants_records() || has_run_dry && !self.reader.prefetch.has_ready() {
                 return Ok(());
             }
         }
     }
 
-    fn can_read(&self) -> bool {
-        self.records_waiting && self.reader.is_ready(self.now) && self.engine.wants_records()
+    fn wants_records(&self) -> bool {
+        self.reader.is_ready(self.now) && self.engine.wants_records()
     }
 
     /// Waits for something to happen, and tells the engine. It may be cancelled.
     pub async fn wait(&mut self) {
-        self.reader.steer();
+        self.reader.steer(&self.engine, self.now);
+        self.committer.iter_mut().for_each(|committer| committer.begin(&self.sender));
+        let read_at = self.wants_records().then(|| self.reader.next_read_at(self.now)).flatten();
         let mut event = None;
-        if self.can_read() {
+        if read_at.is_some_and(|time| time <= self.now) {
             tokio::task::yield_now().await;
         } else {
             let deadline =
-                self.started + self.engine.poll_timeout().map_or(self.next_tick, |time| time.min(self.next_tick));
+                self.started + read_at.into_iter().chain(self.engine.poll_timeout()).fold(self.next_tick, Time::min);
             if self.timer.deadline() != deadline {
                 self.timer.as_mut().reset(deadline);
             }
@@ -165,8 +189,17 @@ impl Pipeline {
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Wake => self.wake(),
-            Event::Steered(consumer, result) => self.reader.steered(&consumer, result),
+            Event::Wake => self.control_waiting = true,
+            Event::Steered(consumer, result) => {
+                let is_committer = self.committer.as_mut().is_some_and(|committer| committer.finish(&consumer));
+                if is_committer || self.reader.fetcher.steered(&consumer) {
+                    self.failure = self.failure.take().or(result.err());
+                }
+            }
+            Event::FetcherMade(model, made) => {
+                self.reader.take_fetcher(model, made, &mut self.engine, self.now);
+                self.control_waiting = true;
+            }
             Event::Answered(answered) => {
                 self.workers.release(&answered);
                 self.metrics.answered(&answered.answer, self.now - answered.request.sent_at);
@@ -179,20 +212,13 @@ impl Pipeline {
         }
     }
 
-    /// Gives the bytes that it read.
-    fn handle_kafka(&mut self, event: kafka::Event) -> anyhow::Result<usize> {
+    fn handle_control(&mut self, event: kafka::Event) -> anyhow::Result<()> {
         match event {
-            kafka::Event::Record(fetched) => {
-                return Ok(RECORD_COST + self.reader.take_record(&fetched, &mut self.engine, self.now));
-            }
-            kafka::Event::End(end) => self.reader.take_end(&end, &mut self.engine, self.now),
             kafka::Event::Rebalance(rebalance) => self.rebalances.push_back(rebalance),
             kafka::Event::Committed(refused) => self.handle_commit(&refused),
-            kafka::Event::Trouble(error) if may_log("kafka: consumer") => tracing::error!("kafka: {error}"),
-            kafka::Event::Trouble(_) => {}
-            kafka::Event::Fatal(error) => anyhow::bail!("fatal Kafka error: {error}"),
+            other => check(other)?,
         }
-        Ok(0)
+        Ok(())
     }
 
     fn act_on_all(&mut self) {
@@ -207,9 +233,9 @@ impl Pipeline {
             Action::Decode(messages) => self.jobs.decode(messages),
             Action::Produce(letter) => self.jobs.dead_letter(*letter),
             Action::Commit(commits) => self.commit(&commits),
-            Action::Pause(id) => self.reader.set_paused(id, true),
-            Action::Resume(id) => self.reader.set_paused(id, false),
-            Action::Seek(id, place) => self.reader.seek(id, place),
+            Action::Pause(id) => self.reader.prefetch.set_stopped(id, true),
+            Action::Resume(id) => self.reader.prefetch.set_stopped(id, false),
+            Action::Seek(id) => self.reader.prefetch.seek(id),
             Action::Notify(notice) => notices::log(&notice, &self.app),
         }
     }
@@ -217,7 +243,7 @@ impl Pipeline {
     fn commit(&mut self, commits: &[Commit]) {
         let offsets = commits.iter().map(|commit| (&*commit.topic_partition, commit.bookmark, &*commit.metadata));
         // When an assignment is lost, the revoke that follows says which partitions are; it need not be all.
-        let consumer = self.reader.consumer().filter(|consumer| !consumer.assignment_lost());
+        let consumer = self.consumer().filter(|consumer| !consumer.assignment_lost());
         if consumer.is_none_or(|consumer| consumer.commit(offsets).is_err()) {
             self.engine.handle_commit(|_| CommitResult::Refused, self.now);
         }

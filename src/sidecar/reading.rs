@@ -1,5 +1,4 @@
-//! The pipeline's reading end: keeps the consumer on the partitions and offsets that the engine wants, and gives the
-//! engine their records.
+//! The pipeline's reading end: has the engine's partitions fetched, and gives it their records.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,13 +7,15 @@ use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::assignment::{Assignment, Start};
-use super::blocking::blocking;
-use super::event::Event;
-use super::steering::{Change, Steering, make_changes};
-use crate::engine::{Bookmark, Engine, PartitionId, Time};
+use super::event::{Event, Model, waker};
+use super::fetcher::Fetcher;
+use super::steering::Change;
+use crate::config::Settings;
+use crate::engine::{Engine, PartitionId, Time};
 use crate::intake::{Incoming, Intake};
-use crate::kafka::{Consumer, Fetched, Position};
+use crate::kafka::{self, Connector, Consumer, fixed_fetch_size};
 use crate::payload::{Part, TopicPartition};
+use crate::prefetch::{Item, Prefetch, Steer};
 use crate::telemetry::may_log;
 
 /// How long reading waits for the disk. After that, records that need the spill are left to Kafka.
@@ -22,40 +23,36 @@ const DISK_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Reader {
     intake: Intake,
-    consumer: Option<Arc<Consumer>>,
+    pub fetcher: Fetcher,
+    pub prefetch: Prefetch,
     assignment: Assignment,
-    steering: Steering,
-    /// A change that the consumer could not make.
-    failure: Option<anyhow::Error>,
     /// Since when records have waited for the disk.
     disk_behind_since: Option<Time>,
     expired_records: u64,
     events: UnboundedSender<Event>,
 }
 
+/// Logs what a consumer goes on after, and gives what it does not.
+pub(super) fn check(event: kafka::Event) -> anyhow::Result<()> {
+    match event {
+        kafka::Event::Trouble(error) if may_log("kafka: consumer") => tracing::error!("kafka: {error}"),
+        kafka::Event::Fatal(error) => return Err(anyhow::Error::new(error).context("fatal Kafka error")),
+        _ => {}
+    }
+    Ok(())
+}
+
 impl Reader {
-    pub fn new(intake: Intake, events: UnboundedSender<Event>) -> Self {
+    pub fn new(settings: &Settings, connector: Arc<Connector>, intake: Intake, events: UnboundedSender<Event>) -> Self {
         Self {
             intake,
-            consumer: None,
+            fetcher: Fetcher::new(connector, events.clone()),
+            prefetch: Prefetch::new(settings.buffer.size.0, fixed_fetch_size(&settings.kafka)),
             assignment: Assignment::default(),
-            steering: Steering::default(),
-            failure: None,
             disk_behind_since: None,
             expired_records: 0,
             events,
         }
-    }
-
-    pub fn consumer(&self) -> Option<&Arc<Consumer>> {
-        self.consumer.as_ref()
-    }
-
-    pub fn set_consumer(&mut self, consumer: Option<Arc<Consumer>>) {
-        self.consumer = consumer;
-        self.assignment = Assignment::default();
-        self.steering = Steering::default();
-        self.failure = None;
     }
 
     pub fn assignment(&self) -> &Assignment {
@@ -67,78 +64,75 @@ impl Reader {
         self.expired_records
     }
 
-    /// For a consumer or the disk to call when it has something.
-    pub fn waker(&self) -> impl Fn() + Send + Sync + use<> {
-        let events = self.events.clone();
-        move || drop(events.send(Event::Wake))
-    }
+    // Partitions and fetchers coming and going.
 
-    // Steering the consumer.
-
-    pub fn change(&mut self, change: Change) {
-        self.steering.push(change);
-    }
-
-    /// Has the changes so far made, on a thread where they may block.
-    pub fn steer(&mut self) {
-        if let Some(changes) = self.steering.begin()
-            && let Some(consumer) = self.consumer.clone()
-        {
-            let events = self.events.clone();
-            tokio::spawn(blocking(move || {
-                let result = make_changes(&consumer, changes);
-                let _ended = events.send(Event::Steered(consumer, result));
-            }));
+    /// Forgets all partitions and the fetcher, and says whether there should be a new one.
+    pub fn reset(&mut self, needs_fetcher: bool) {
+        for id in std::mem::take(&mut self.assignment).ids() {
+            self.prefetch.remove(id);
         }
+        self.fetcher.reset(needs_fetcher);
     }
 
-    pub fn steered(&mut self, consumer: &Arc<Consumer>, result: anyhow::Result<()>) {
-        if self.consumer.as_ref().is_some_and(|current| Arc::ptr_eq(current, consumer)) {
-            self.steering.finish();
-            self.failure = result.err();
-        }
-    }
-
-    pub fn take_failure(&mut self) -> Option<anyhow::Error> {
-        self.failure.take()
-    }
-
-    /// Gives the partitions to the engine, and has the consumer read each from where the engine says.
+    /// Gives the partitions to the engine, and has them fetched.
     pub fn assign(&mut self, starts: Vec<Start>, engine: &mut Engine) {
-        let mut offsets = Vec::new();
+        let mut ids = Vec::new();
         for Start { topic_partition, identity, committed, end } in starts {
             let committed = committed.as_ref().map(|(bookmark, metadata)| (*bookmark, &metadata[..]));
-            let (id, offset) = engine.assign(topic_partition.clone(), identity, committed);
+            let id = engine.assign(topic_partition.clone(), identity, committed);
             let end = end.unwrap_or(i64::MAX);
-            if offset.unwrap_or(0) < end {
-                self.assignment.insert(id, topic_partition.clone(), end);
-                offsets.push((topic_partition, offset));
+            if engine.next_needed(id).map_or(0, |next| next.offset) < end {
+                self.assignment.insert(id, topic_partition, end);
+                self.prefetch.add(id);
+                ids.push(id);
             }
         }
-        self.change(Change::Assign(offsets));
+        self.begin_fetching(ids, engine);
     }
 
-    /// Has the consumer let go of partitions that the engine is done with.
-    pub fn unassign(&mut self, topic_partitions: Vec<TopicPartition>) {
-        for topic_partition in &topic_partitions {
+    fn begin_fetching(&mut self, ids: Vec<PartitionId>, engine: &Engine) {
+        let start = |id| (self.assignment.get(id).topic_partition.clone(), engine.next_needed(id).map(|at| at.offset));
+        self.fetcher.change(Change::Assign(ids.into_iter().map(start).collect()));
+    }
+
+    /// Stops fetching partitions that the engine is done with.
+    pub fn unassign(&mut self, mut topic_partitions: Vec<TopicPartition>) {
+        topic_partitions.retain(|topic_partition| {
+            let Some(id) = self.assignment.remove(topic_partition) else { return false };
             // The client would remember the pause, should the partition come back.
-            if self.assignment.remove(topic_partition).is_some_and(|entry| entry.is_paused) {
-                self.change(Change::Resume(topic_partition.clone()));
+            if self.prefetch.remove(id) {
+                self.fetcher.change(Change::Resume(topic_partition.clone()));
             }
-        }
-        self.change(Change::Unassign(topic_partitions));
+            true
+        });
+        self.fetcher.change(Change::Unassign(topic_partitions));
     }
 
-    pub fn set_paused(&mut self, id: PartitionId, paused: bool) {
-        let Some(topic_partition) = self.assignment.set_paused(id, paused).cloned() else { return };
-        tracing::debug!(%topic_partition, paused, "a partition's share of the buffer");
-        self.change(if paused { Change::Pause(topic_partition) } else { Change::Resume(topic_partition) });
+    pub fn take_fetcher(
+        &mut self,
+        model: Model,
+        made: Result<Arc<Consumer>, kafka::Error>,
+        engine: &mut Engine,
+        now: Time,
+    ) {
+        if self.fetcher.made(model, made, now) {
+            self.prefetch.start_again(model.fetch_size, now);
+            engine.handle_restart();
+            self.begin_fetching(self.assignment.ids().collect(), engine);
+        }
     }
 
-    pub fn seek(&mut self, id: PartitionId, place: Option<Bookmark>) {
-        if let Some(topic_partition) = self.assignment.topic_partition(id) {
-            self.change(Change::Seek(topic_partition.clone(), place));
-        }
+    /// Has the fetcher follow what the engine and the prefetch have decided.
+    pub fn steer(&mut self, engine: &Engine, now: Time) {
+        let name = |id| self.assignment.get(id).topic_partition.clone();
+        self.prefetch.steer(engine, |steer| {
+            self.fetcher.change(match steer {
+                Steer::Pause(id) => Change::Pause(name(id)),
+                Steer::Resume(id) => Change::Resume(name(id)),
+                Steer::Seek(id, place) => Change::Seek(name(id), place),
+            });
+        });
+        self.fetcher.steer(self.prefetch.wanted_fetch_size(), now);
     }
 
     // Records.
@@ -147,22 +141,71 @@ impl Reader {
         self.disk_behind_since.take_if(|_| !self.intake.assembler.store.is_behind());
     }
 
+    /// False while the disk is behind.
     pub fn is_ready(&self, now: Time) -> bool {
-        self.steering.is_settled() && self.disk_behind_since.is_none_or(|since| now >= since + DISK_PATIENCE)
+        self.disk_behind_since.is_none_or(|since| now >= since + DISK_PATIENCE)
     }
 
-    /// Gives the record's size.
-    pub fn take_record(&mut self, fetched: &Fetched, engine: &mut Engine, now: Time) -> usize {
-        let Some(id) = self.assignment.find(fetched.topic(), fetched.partition()) else { return 0 };
-        let entry = self.assignment.get(id);
-        let end = entry.end;
-        if fetched.offset() >= end {
-            self.stop_reading(id, engine, now);
-            return 0;
+    /// When `read` will have something to do, if nothing happens meanwhile.
+    pub fn next_read_at(&self, now: Time) -> Option<Time> {
+        if self.prefetch.has_ready() {
+            return Some(Time::ZERO);
         }
-        let (record, is_readable) = fetched.copy();
-        let size = record.size();
-        let incoming = Incoming { record, leader_epoch: fetched.leader_epoch(), is_readable };
+        let (consumer, earliest) = (self.fetcher.settled()?, self.prefetch.refill_at()?);
+        if consumer.queued() > 0 { Some(earliest) } else { Some(self.prefetch.deadline(now)?.max(earliest)) }
+    }
+
+    /// Offers the engine the next record, which it must want. Gives its size, or `None` if there is none for now.
+    pub fn read(&mut self, engine: &mut Engine, now: Time) -> anyhow::Result<Option<u64>> {
+        if !self.prefetch.has_ready() {
+            self.refill(now)?;
+        }
+        if !self.prefetch.has_ready() {
+            return Ok(None);
+        }
+        let Some((id, item)) = self.prefetch.take(engine, now) else { return Ok(Some(0)) };
+        let size = item.size();
+        match item {
+            Item::Record(incoming) => self.take_record(id, incoming, engine, now),
+            Item::End(end) => self.take_end(id, end, engine, now),
+        }
+        Ok(Some(size))
+    }
+
+    fn refill(&mut self, now: Time) -> anyhow::Result<()> {
+        let is_time = self.prefetch.refill_at().is_some_and(|time| time <= now) && !self.prefetch.needs_steering();
+        let Some(consumer) = self.fetcher.settled().filter(|_| is_time) else { return Ok(()) };
+        let (assignment, mut result) = (&self.assignment, Ok(()));
+        // What comes meanwhile is left for the next refill. Nothing is read past a batch that is damaged.
+        let events = std::iter::from_fn(|| consumer.poll_records(Duration::ZERO)).take(consumer.queued());
+        let items = events.map_while(|event| match event {
+            kafka::Event::Record(fetched) => Some(assignment.find(fetched.topic(), fetched.partition()).map(|id| {
+                let (record, is_readable) = fetched.copy();
+                (
+                    id,
+                    Item::Record(Incoming { record, leader_epoch: fetched.leader_epoch(), is_readable }),
+                    fetched.broker(),
+                )
+            })),
+            kafka::Event::End(end) => {
+                Some(assignment.id(&end.topic_partition).map(|id| (id, Item::End(end.offset), -1)))
+            }
+            other => {
+                result = check(other);
+                result.is_ok().then_some(None)
+            }
+        });
+        let log_end = |id| Some(consumer.log_bounds(assignment.topic_partition(id)?)?.end);
+        self.prefetch.refill(items.flatten(), log_end, now);
+        result
+    }
+
+    fn take_record(&mut self, id: PartitionId, incoming: Incoming, engine: &mut Engine, now: Time) {
+        let (entry, offset) = (self.assignment.get(id), incoming.record.offset);
+        let end = entry.end;
+        if offset >= end {
+            return self.stop_reading(id, engine, now);
+        }
         let mut is_disk_behind = false;
         let arrival =
             self.intake.arrival(&entry.topic_partition, incoming, engine, |part| is_disk_behind = self.store(part));
@@ -172,18 +215,16 @@ impl Reader {
         let gap = engine.handle_record(id, arrival, now);
         self.count_expired(id, gap);
         // The engine may have asked for the record again instead.
-        if fetched.offset() == end - 1 && engine.position(id) == Some(end) {
+        if offset == end - 1 && engine.next_needed(id).is_some_and(|next| next.offset >= end) {
             self.stop_reading(id, engine, now);
         }
-        size
     }
 
-    pub fn take_end(&mut self, end: &Position, engine: &mut Engine, now: Time) {
-        let Some(id) = self.assignment.id(&end.topic_partition) else { return };
-        if end.offset >= self.assignment.get(id).end {
+    fn take_end(&mut self, id: PartitionId, end: i64, engine: &mut Engine, now: Time) {
+        if end >= self.assignment.get(id).end {
             return self.stop_reading(id, engine, now);
         }
-        let gap = engine.handle_end(id, end.offset, now);
+        let gap = engine.handle_end(id, end, now);
         self.count_expired(id, gap);
     }
 
@@ -197,7 +238,7 @@ impl Reader {
 
     /// True if the disk has fallen behind.
     fn store(&self, part: &mut Part) -> bool {
-        let (store, wake) = (&self.intake.assembler.store, self.waker());
+        let (store, wake) = (&self.intake.assembler.store, waker(&self.events));
         store.keep(part, move |written| {
             if let Err(error) = written
                 && may_log("spill failed")
@@ -211,10 +252,10 @@ impl Reader {
 
     /// Most gaps are transaction markers or compaction. One below the log's start is retention.
     fn count_expired(&mut self, id: PartitionId, gap: Option<Range<i64>>) {
-        let Some((gap, consumer)) = gap.zip(self.consumer.as_ref()) else { return };
+        let Some((gap, consumer)) = gap.zip(self.fetcher.consumer()) else { return };
         let topic_partition = &self.assignment.get(id).topic_partition;
         if let Some(start) =
-            consumer.log_start(topic_partition).map(|start| start.min(gap.end)).filter(|&start| start > gap.start)
+            consumer.log_bounds(topic_partition).map(|log| log.start.min(gap.end)).filter(|&start| start > gap.start)
         {
             self.expired_records += (start - gap.start) as u64;
             let (topic, partition) = (&*topic_partition.topic, topic_partition.partition);

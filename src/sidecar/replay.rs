@@ -89,7 +89,7 @@ pub async fn replay(settings: &Settings, replay: Replay, stop: impl Future<Outpu
     let mut pipeline = Pipeline::new(settings, &connector, Some(&replay))?;
     pipeline.app.check_ready().await?;
     let group = replay.progress_group().unwrap_or_else(|| settings.kafka.group.clone());
-    let consumer = Arc::new(Consumer::reader(&connector, &group, pipeline.reader.waker())?);
+    let consumer = Arc::new(Consumer::reader(&connector, &group, pipeline.waker())?);
     // Without the right to the group, reading its commits would only time out.
     if replay.progress_group().is_some()
         && let Err(error) = consumer.client.group(&group)
@@ -104,7 +104,7 @@ pub async fn replay(settings: &Settings, replay: Replay, stop: impl Future<Outpu
     let (mut stop, mut app_seen) = (std::pin::pin!(stop), Time::ZERO);
     let cut_short = loop {
         pipeline.turn()?;
-        if let Some(error) = pipeline.reader.take_failure() {
+        if let Some(error) = pipeline.take_failure() {
             return Err(error);
         }
         if pipeline.engine.endpoints().all(|endpoint| endpoint.available) {

@@ -39,6 +39,8 @@ pub(super) fn rules(settings: &Settings, endpoints: usize, replay: Option<&Repla
         timeout: app.timeout.0,
         rate_limit: workers.rate_limit,
         group_rate_limit: workers.group_rate_limit,
+        // A replay leaves out what is not yet due, rather than wait for it.
+        delay: if replay.is_some() { Duration::ZERO } else { workers.delay.0 },
         max_in_flight_size: app.max_in_flight_size.0,
         batch_records: if batches { app.batch.max_records } else { 1 },
         batch_size: app.batch.max_size.0,

@@ -1,33 +1,46 @@
-//! Changes to what the consumer reads. Each waits for librdkafka's own thread, so they are made off the loop, in order.
+//! A consumer, and the changes to it. Each waits for librdkafka's own thread, so they are made off the loop, in order.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Context;
+use tokio::sync::mpsc::UnboundedSender;
 
+use super::blocking::blocking;
+use super::event::Event;
 use crate::engine::Bookmark;
 use crate::kafka::{Consumer, Error};
 use crate::payload::TopicPartition;
 
 pub(super) enum Change {
     Subscribe(BTreeSet<Arc<str>>),
+    /// The member's answers to a rebalance.
+    Accept,
+    Release,
+    Close,
     /// Each with its first offset; `None` is the log's start.
     Assign(Vec<(TopicPartition, Option<i64>)>),
     Unassign(Vec<TopicPartition>),
     Pause(TopicPartition),
     Resume(TopicPartition),
     Seek(TopicPartition, Option<Bookmark>),
-    Close,
 }
 
-/// The changes for one consumer.
-#[derive(Default)]
 pub(super) struct Steering {
+    consumer: Arc<Consumer>,
     waiting: Vec<Change>,
     is_busy: bool,
 }
 
 impl Steering {
+    pub fn new(consumer: Arc<Consumer>) -> Self {
+        Self { consumer, waiting: Vec::new(), is_busy: false }
+    }
+
+    pub fn consumer(&self) -> &Arc<Consumer> {
+        &self.consumer
+    }
+
     pub fn push(&mut self, change: Change) {
         self.waiting.push(change);
     }
@@ -37,24 +50,26 @@ impl Steering {
         !self.is_busy && self.waiting.is_empty()
     }
 
-    /// The changes to make next, unless earlier ones are still being made. `finish` follows.
-    pub fn begin(&mut self) -> Option<Vec<Change>> {
+    /// Has the changes so far made, unless earlier ones are still being made. `Event::Steered` tells of their end.
+    pub fn begin(&mut self, events: &UnboundedSender<Event>) {
         if self.is_busy || self.waiting.is_empty() {
-            return None;
+            return;
         }
         self.is_busy = true;
-        Some(std::mem::take(&mut self.waiting))
+        let (consumer, changes, events) = (self.consumer.clone(), std::mem::take(&mut self.waiting), events.clone());
+        tokio::spawn(blocking(move || {
+            // All are made, whichever fail.
+            let results: Vec<_> = changes.into_iter().map(|change| make_change(&consumer, change)).collect();
+            let _ended = events.send(Event::Steered(consumer, results.into_iter().collect()));
+        }));
     }
 
-    pub fn finish(&mut self) {
-        self.is_busy = false;
+    /// False if it was another consumer that was steered.
+    pub fn finish(&mut self, steered: &Arc<Consumer>) -> bool {
+        let is_own = Arc::ptr_eq(&self.consumer, steered);
+        self.is_busy &= !is_own;
+        is_own
     }
-}
-
-/// Blocks. Makes all the changes, and gives the first failure.
-pub(super) fn make_changes(consumer: &Consumer, changes: Vec<Change>) -> anyhow::Result<()> {
-    let results: Vec<_> = changes.into_iter().map(|change| make_change(consumer, change)).collect();
-    results.into_iter().collect()
 }
 
 fn make_change(consumer: &Consumer, change: Change) -> anyhow::Result<()> {
@@ -63,10 +78,10 @@ fn make_change(consumer: &Consumer, change: Change) -> anyhow::Result<()> {
         |result: Result<(), Error>| result.or_else(|error| if error.is_missing_topic() { Ok(()) } else { Err(error) });
     match change {
         Change::Subscribe(topics) => consumer.subscribe(topics).context("cannot subscribe to kafka.topics"),
-        Change::Assign(offsets) => consumer.assign(&offsets).context("cannot take the assignment"),
-        Change::Unassign(topic_partitions) => {
-            consumer.unassign(&topic_partitions).context("cannot give up the assignment")
-        }
+        Change::Accept => consumer.accept().context("cannot take the assignment"),
+        Change::Release => consumer.release().context("cannot give up the assignment"),
+        Change::Assign(offsets) => consumer.assign(&offsets).context("cannot begin to fetch"),
+        Change::Unassign(topic_partitions) => consumer.unassign(&topic_partitions).context("cannot stop fetching"),
         Change::Pause(topic_partition) => unless_deleted(consumer.set_paused(&topic_partition, true))
             .with_context(|| format!("cannot pause {topic_partition}")),
         Change::Resume(topic_partition) => unless_deleted(consumer.set_paused(&topic_partition, false))

@@ -63,7 +63,12 @@ impl Survey {
         for (topic_partition, &id) in &self.partitions {
             engine.handle_topic_id(id, self.topic_ids.get(&topic_partition.topic).copied().unwrap_or(0), now);
             if let Some(end) = self.ends.get(topic_partition) {
-                engine.handle_log_bounds(id, self.starts.get(topic_partition).map(|start| start.offset), end.offset);
+                engine.handle_log_bounds(
+                    id,
+                    self.starts.get(topic_partition).map(|start| start.offset),
+                    end.offset,
+                    now,
+                );
                 fresh.insert(id);
             }
         }

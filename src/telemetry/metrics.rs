@@ -255,6 +255,7 @@ impl Snapshot {
         };
         add("committed_offset", "The offset that the broker last accepted.", |status| Some(status.committed? as f64))?;
         add("lag_records", "The log's end minus the committed offset.", |status| Some(status.lag? as f64))?;
+        add("delayed", "Whether only workers.delay holds the commit.", |status| Some(status.is_delayed.into()))?;
         add("pending_records", "Records read and not settled.", |status| Some(status.pending as f64))?;
         add("oldest_pending_age_seconds", "Time since the record that holds the commit was read.", |status| {
             Some(status.oldest.as_ref().map_or(0.0, |oldest| oldest.age.as_secs_f64()))

@@ -21,12 +21,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| PARSER(input));
 /// As it is, and under a right checksum, which the fuzzer would never guess.
 fn ledger(input: &[u8]) {
     let identity = Identity::new("", &TopicPartition { topic: "t".into(), partition: 0 }, 1);
-    let text = [b"or1:0:7:", input, b":"].concat();
-    let checksum = format!("{:08x}", crc32fast::hash(&[b"/t/0/", &text[..]].concat()));
-    for metadata in [input, &[&text[..], checksum.as_bytes()].concat()] {
+    let sealed = |version: &[u8]| {
+        let text = [version, b":0:7:", input, b":"].concat();
+        [&text[..], format!("{:08x}", crc32fast::hash(&[b"/t/0/", &text[..]].concat())).as_bytes()].concat()
+    };
+    for metadata in [input, &sealed(b"or1"), &sealed(b"or2")] {
         let Some(read) = ledger::decode(identity, 7, metadata) else { continue };
         let offsets = Offsets::<()>::new(Some(7), read.settled.clone());
-        let written = ledger::encode(identity, 7, offsets.settled());
+        let written = ledger::encode_with_retries(identity, 7, offsets.settled(), 0, read.retries.into_iter());
         assert!(
             ledger::decode(identity, 7, written.as_bytes())
                 .is_some_and(|again| read.settled.starts_with(&again.settled))

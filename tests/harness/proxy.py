@@ -116,6 +116,7 @@ class Proxy:
         self.connections: Counter[int] = Counter()  # by broker
         self.codecs: dict[str, set[str]] = {}  # of the batches produced, by topic
         self.partition_fetch_sizes: set[int] = set()
+        self.fetched_bytes = 0
         self.logins: list[bytes] = []
 
         self._sockets: set[socket.socket] = set()
@@ -168,6 +169,8 @@ class Proxy:
                 self._edit_metadata(request.version, message)
             elif request.api == Api.DESCRIBE_CLUSTER:
                 self._edit_cluster(request.version, message)
+            elif request.api == Api.FETCH:
+                self.fetched_bytes += len(message.data)
             elif request.refused:
                 _refuse_batch(message)
             time.sleep(self.delay)

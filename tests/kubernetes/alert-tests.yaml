@@ -1,7 +1,7 @@
 # For `promtool test rules`. Each case lists all that fires, so it also shows which alerts keep quiet.
 rule_files: [../../helm/outrigger-app/charts/outrigger/files/alerts.yaml]
 tests:
-  - name: a stalled commit fires; a moving one, an idle one and a late record on a quiet partition do not
+  - name: a stalled commit fires; a moving one, an idle one, a delayed one and a late record on a quiet partition do not
     interval: 1m
     input_series:
       - {series: 'outrigger_lag_records{job="j", instance="a", topic="t", partition="0"}', values: 0 1+9x20}
@@ -12,6 +12,10 @@ tests:
       - {series: 'outrigger_committed_offset{job="j", instance="a", topic="t", partition="2"}', values: 7x20}
       - {series: 'outrigger_lag_records{job="j", instance="a", topic="t", partition="3"}', values: 0x13 1x6}
       - {series: 'outrigger_committed_offset{job="j", instance="a", topic="t", partition="3"}', values: 7x20}
+      - {series: 'outrigger_delayed{job="j", instance="a", topic="t", partition="0"}', values: 0x20}
+      - {series: 'outrigger_lag_records{job="j", instance="a", topic="t", partition="4"}', values: 900x20}
+      - {series: 'outrigger_committed_offset{job="j", instance="a", topic="t", partition="4"}', values: 7x20}
+      - {series: 'outrigger_delayed{job="j", instance="a", topic="t", partition="4"}', values: 1x20}
       - {series: 'outrigger_app_available{job="j", instance="a", url="u"}', values: 1x20}
       - {series: 'outrigger_kafka_available{job="j", instance="a"}', values: 1x20}
     promql_expr_test:

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use outrigger::engine::ledger::{Identity, decode, encode};
+use outrigger::engine::ledger::{Identity, Retry, decode, encode, encode_with_retries};
 use outrigger::payload::TopicPartition;
 use proptest::prelude::*;
 
@@ -33,8 +33,44 @@ fn version_1_is_read_and_written_as_documented() {
     assert_eq!(decode(own(), 10, text.as_bytes()).unwrap().settled, [12..13, 14..100_014]);
 }
 
+/// Release 0.1.0 committed this on Kafka 4.4, with offsets 5 and 17 of 40 pending.
+#[test]
+fn a_ledger_that_the_first_release_wrote_is_read_and_written_alike() {
+    let (own, text) = (
+        identity("AM-Qfe84TQWmuhPL_U6RdA", "orders", 0, 0x4df6da70_90854acb_8b1661a0_cee2dcde),
+        "or1:7db40964:5:i4W:bda6cc4c",
+    );
+    let ledger = decode(own, 5, text.as_bytes()).unwrap();
+    assert!(!own.differs_from(ledger.topic) && ledger.retries.is_empty());
+    assert_eq!(ledger.settled, [6..17, 18..40]);
+    assert_eq!(encode_with_retries(own, 5, ledger.settled.into_iter(), 1_800_000_000, std::iter::empty()), text);
+}
+
+/// A stored format too.
+#[test]
+fn version_2_is_read_and_written_as_documented() {
+    let (text, retry) =
+        ("or2:9bbc7bc3:10:U:1800000000:RCgA4R:68af17c5", Retry { attempts: 3, waits: 4, due: 1_800_003_600 });
+    assert_eq!(encode_with_retries(own(), 10, std::iter::once(12..13), 1_800_000_000, [(11, retry)].into_iter()), text);
+    assert_eq!(decode(own(), 10, text.as_bytes()).unwrap().retries, [(11, retry)].into());
+}
+
 proptest! {
     #![proptest_config(crate::config(300))]
+
+    #[test]
+    fn retries_take_only_the_room_that_the_runs_leave(
+        (offset, settled) in ledgers(400),
+        retries in prop::collection::btree_map(0..1_i64 << 30, (0..20_u32, any::<u32>(), 0..3_000_000_u64), 0..400),
+    ) {
+        let date = 1_800_000_000;
+        let retries: Vec<_> = retries.into_iter().map(|(at, (attempts, waits, due))| (offset + at, Retry { attempts, waits, due: date + due })).collect();
+        let text = encode_with_retries(own(), offset, settled.iter().cloned(), date, retries.iter().copied());
+        let read = decode(own(), offset, text.as_bytes()).unwrap();
+        prop_assert_eq!(read.settled, decode(own(), offset, encode(own(), offset, settled.into_iter()).as_bytes()).unwrap().settled);
+        let read: Vec<_> = read.retries.into_iter().collect();
+        prop_assert!(text.len() < 4096 && retries.starts_with(&read) && (read == retries || text.len() > 3950));
+    }
 
     #[test]
     fn it_is_read_back_or_cut_to_fit((offset, settled) in ledgers(1200)) {

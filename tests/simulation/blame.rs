@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use outrigger::engine::{Answer, Request};
+use outrigger::engine::{Answer, Class, Request};
 
 use crate::plan::{Nature, Plan, number_of};
 
@@ -34,7 +34,8 @@ impl Blame {
         let failed: Vec<usize> = match answer {
             Answer::Done => Vec::new(),
             Answer::Failed(failure) => {
-                (0..1).filter(|_| request.parcels.len() == 1 && failure.class.is_fault()).collect()
+                let may_be_its_fault = !matches!(failure.class, Class::Later(_) | Class::Unreachable | Class::NotSent);
+                (0..1).filter(|_| request.parcels.len() == 1 && may_be_its_fault).collect()
             }
             Answer::Partly(failures) => failures.iter().map(|(position, _)| *position).collect(),
         };

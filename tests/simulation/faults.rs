@@ -48,7 +48,8 @@ impl World {
         self.endpoints[endpoint].dead_until = self.now + Duration::from_millis(2) + self.delay(restart_millis);
         let is_open = |event: &Event| match event {
             Event::Answer { request, answer, .. } => {
-                request.endpoint == endpoint && answer.first_failure().is_none_or(|failure| failure.class.reached_app())
+                let class = answer.first_failure().map(|failure| failure.class);
+                request.endpoint == endpoint && !matches!(class, Some(Class::Unreachable | Class::NotSent))
             }
             _ => false,
         };

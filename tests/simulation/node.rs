@@ -1,16 +1,17 @@
 //! One sidecar: an engine, and a stand-in for its Kafka client and its workers.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use outrigger::engine::{Action, Commit, DeadLetter, Engine, Happened, Notice, Ordering, PartitionId, Request};
 use outrigger::intake::{Incoming, Intake};
 use outrigger::payload::{Assembler, Content, Encoding, Preset, Reason, Store};
+use outrigger::prefetch::{Item, Prefetch, Steer};
 
 use crate::blame::Blame;
 use crate::checks::{Checks, Tenure};
-use crate::plan::{HEALED, Nature, Plan, number_of};
+use crate::plan::{HEALED, Log, Nature, Plan, number_of};
 use crate::stalls::Progress;
 use crate::world::{Event, World, topic_partition};
 
@@ -25,6 +26,7 @@ pub struct Node {
     /// The partition and offset of each bad message that its log has said is held.
     pub held: Vec<(usize, i64)>,
     pub intake: Intake,
+    pub prefetch: Prefetch,
     pub blame: Blame,
     pub progress: Progress,
 }
@@ -47,6 +49,7 @@ impl Node {
             timer: None,
             held: Vec::new(),
             intake: Intake { routes: Arc::new(plan.routes()), assembler: Arc::new(assembler), replay: None },
+            prefetch: Prefetch::with_room(plan.prefetch_room, Some(plan.fetch_size)),
             blame: Blame::default(),
             progress: Progress::default(),
         }
@@ -57,26 +60,44 @@ pub struct Assigned {
     pub id: PartitionId,
     /// The coordinator's count of assignments when it made this one.
     pub generation: usize,
-    pub position: i64,
-    pub paused: bool,
+    /// Where its client fetches next; `None` from a pause until a seek.
+    pub position: Option<i64>,
     pub revoked: bool,
     pub cut_short: bool,
     pub tenure: Tenure,
+}
+
+impl Assigned {
+    pub fn start_fetching(&mut self, engine: &Engine) {
+        self.position = Some(engine.next_needed(self.id).map_or(0, |next| next.offset));
+    }
+
+    fn fetch(&mut self, log: &Log, end: i64) -> Option<Item> {
+        let position = self.position.filter(|&position| position < end)?;
+        let next = log.entries.get(log.entries.partition_point(|entry| entry.record.offset < position));
+        let record = next.map(|entry| entry.record.clone()).filter(|record| record.offset < end);
+        self.position = Some(record.as_ref().map_or(end, |record| record.offset + 1));
+        Some(
+            record.map_or(Item::End(end), |record| {
+                Item::Record(Incoming { record, leader_epoch: None, is_readable: true })
+            }),
+        )
+    }
 }
 
 impl World {
     /// What the sidecar's loop does after any event.
     pub fn turn(&mut self, index: usize) {
         loop {
-            let mut read = false;
+            let mut moved = false;
             while self.nodes[index].engine.wants_records() && self.read(index) {
-                read = true;
+                moved = true;
             }
             while let Some(action) = self.nodes[index].engine.poll_action(self.now) {
-                read = true;
+                moved = true;
                 self.act(index, action);
             }
-            if !(read || self.nodes[index].engine.wants_records() && self.read(index)) {
+            if !(self.steer(index) || moved) {
                 break;
             }
         }
@@ -84,38 +105,79 @@ impl World {
         // It walks every pending message, so the few runs with thousands of them check less often.
         if self.plan.messages.len() < 1000 || self.random.u32(..1000) == 0 {
             self.nodes[index].engine.check_invariants();
+            self.nodes[index].prefetch.check_invariants();
         }
-        let node = &mut self.nodes[index];
-        if let Some(time) = node.engine.poll_timeout().filter(|&time| node.timer.is_none_or(|timer| time < timer)) {
+        let (node, now) = (&mut self.nodes[index], self.now);
+        let refills = [node.prefetch.refill_at(), node.prefetch.deadline(now)].into_iter().flatten();
+        let wake = refills.filter(|&time| time > now).chain(node.engine.poll_timeout()).min();
+        if let Some(time) = wake.filter(|&time| node.timer.is_none_or(|timer| time < timer)) {
             assert!(time > self.now, "the engine would spin");
             node.timer = Some(time);
             self.schedule(time - self.now, index, Event::Timer);
         }
     }
 
-    /// Hands the engine one record, or one partition's end. False if there is nothing.
-    fn read(&mut self, index: usize) -> bool {
-        let (node, plan) = (&mut self.nodes[index], &self.plan);
-        let readable = |(partition, assigned): &(&usize, &mut Assigned)| {
-            !assigned.paused && assigned.position < self.log_ends[**partition]
-        };
-        let mut candidates: Vec<_> = node.assigned.iter_mut().filter(readable).collect();
-        if candidates.is_empty() {
-            node.engine.handle_idle(self.now);
+    /// Has the client follow the prefetch. True if it had to.
+    fn steer(&mut self, index: usize) -> bool {
+        let Node { prefetch, engine, assigned, .. } = &mut self.nodes[index];
+        let mut has_steered = false;
+        prefetch.steer(engine, |steer| {
+            has_steered = true;
+            let (id, position) = match steer {
+                Steer::Pause(id) | Steer::Resume(id) => (id, None),
+                Steer::Seek(id, place) => (id, Some(place.map_or(0, |place| place.offset))),
+            };
+            assigned
+                .values_mut()
+                .filter(|assigned| assigned.id == id)
+                .for_each(|assigned| assigned.position = position);
+        });
+        has_steered
+    }
+
+    /// Fetches a few records of each partition, in a fixed order as Kafka's client does. True if that changed anything.
+    fn refill(&mut self, index: usize) -> bool {
+        let Node { prefetch, engine, assigned, .. } = &mut self.nodes[index];
+        if prefetch.needs_steering() || prefetch.refill_at().is_none_or(|time| time > self.now) {
             return false;
         }
-        let (&partition, assigned) = candidates.swap_remove(self.random.usize(..candidates.len()));
-        let entries = &plan.logs[partition].entries;
-        let next = entries.get(entries.partition_point(|entry| entry.record.offset < assigned.position));
-        let Some(entry) = next.filter(|entry| entry.record.offset < self.log_ends[partition]) else {
-            assigned.position = self.log_ends[partition];
-            node.engine.handle_end(assigned.id, assigned.position, self.now);
-            return true;
+        if self.now < HEALED && self.random.u8(..50) == 0 {
+            prefetch.start_again(self.plan.fetch_size, self.now);
+            engine.handle_restart();
+            assigned.values_mut().for_each(|assigned| assigned.start_fetching(engine));
+        }
+        let ends: HashMap<_, _> = assigned.iter().map(|(&partition, own)| (own.id, self.log_ends[partition])).collect();
+        let (per_partition, in_all) = (self.random.usize(1..20), self.random.usize(1..40));
+        let mut has_fetched = false;
+        let runs = assigned.iter_mut().flat_map(|(&partition, assigned)| {
+            let (log, end) = (&self.plan.logs[partition], self.log_ends[partition]);
+            std::iter::from_fn(move || Some((assigned.id, assigned.fetch(log, end)?, 1))).take(per_partition)
+        });
+        prefetch.refill(runs.take(in_all).inspect(|_| has_fetched = true), |id| Some(ends[&id]), self.now);
+        has_fetched
+    }
+
+    /// Hands the engine one record, or one partition's end. False if there is nothing.
+    fn read(&mut self, index: usize) -> bool {
+        let has_fetched = self.refill(index);
+        let (node, plan) = (&mut self.nodes[index], &self.plan);
+        if !node.prefetch.has_ready() {
+            if !node.prefetch.expects_more(self.now) {
+                node.engine.handle_idle(self.now);
+            }
+            return has_fetched;
+        }
+        let Some((id, item)) = node.prefetch.take(&mut node.engine, self.now) else { return true };
+        let (&partition, assigned) = node.assigned.iter_mut().find(|(_, assigned)| assigned.id == id).unwrap();
+        let incoming = match item {
+            Item::Record(incoming) => incoming,
+            Item::End(end) => {
+                node.engine.handle_end(id, end, self.now);
+                return true;
+            }
         };
-        let (record, message) = (entry.record.clone(), &plan.messages[entry.message]);
-        let offset = record.offset;
-        // Kafka's client may hand out a record twice in a row.
-        assigned.position = if self.random.u8(..100) == 0 { offset } else { offset + 1 };
+        let entry = plan.entry(partition, incoming.record.offset);
+        let (record, message) = (&entry.record, &plan.messages[entry.message]);
         let tenure = &mut assigned.tenure;
         let known = [&tenure.inherited, &tenure.settled].iter().any(|known| known.contains(&entry.message));
         let taken_in = !message.chunked
@@ -125,7 +187,6 @@ impl World {
         if taken_in && !known && tenure.held.insert(entry.message, record.size()).is_none() {
             tenure.held_bytes += record.size();
         }
-        let incoming = Incoming { record, leader_epoch: None, is_readable: true };
         let store = &node.intake.assembler.store;
         let arrival =
             node.intake.arrival(&topic_partition(partition), incoming, &node.engine, |part| store.keep(part, drop));
@@ -140,15 +201,10 @@ impl World {
     fn act(&mut self, index: usize, action: Action) {
         self.trace(index, &action);
         let node = &mut self.nodes[index];
-        let mut by_id = |id, change: &dyn Fn(&mut Assigned)| {
-            node.assigned.values_mut().filter(|assigned| assigned.id == id).for_each(change)
-        };
         match action {
-            Action::Pause(id) => by_id(id, &|assigned| assigned.paused = true),
-            Action::Resume(id) => by_id(id, &|assigned| assigned.paused = false),
-            Action::Seek(id, offset) => {
-                by_id(id, &|assigned| assigned.position = offset.map_or(0, |place| place.offset))
-            }
+            Action::Pause(id) => node.prefetch.set_stopped(id, true),
+            Action::Resume(id) => node.prefetch.set_stopped(id, false),
+            Action::Seek(id) => node.prefetch.seek(id),
             Action::Send(request) => self.send(index, request),
             Action::Commit(commits) => self.commit(index, commits),
             Action::Produce(letter) => self.dead_letter(index, &letter),
@@ -194,6 +250,8 @@ impl World {
                 !assigned.revoked && plan.messages[number].route == Some(request.endpoint),
                 "message {number} should not be sent"
             );
+            let produced_at = plan.entry(plan.messages[number].partition, parcel.message.head.offset).produced_at;
+            assert!(self.now + Duration::from_millis(1) >= produced_at + plan.rules.delay, "message {number} is early");
             Checks::arrives_whole(plan, parcel);
             Checks::little_is_repeated(&assigned.tenure, number);
             self.checks.order_holds(plan, &assigned.tenure, number, &request.parcels[..position]);

@@ -61,6 +61,8 @@ pub struct Plan {
     pub rules: Rules,
     pub nodes: usize,
     pub metadata_limit: usize,
+    pub prefetch_room: u64,
+    pub fetch_size: u64,
     pub messages: Vec<Message>,
     pub logs: Vec<Log>,
 }
@@ -92,6 +94,7 @@ fn rules(random: &mut Rng) -> Rules {
         rate_limit: pick(random, &[None, None, None, Some(200.0)]),
         min_concurrency: 1,
         group_rate_limit: None,
+        delay: millis(random, &[0, 0, 0, 2500]),
         max_in_flight_size: pick(random, &[3000, 64 << 20]),
         batch_records,
         batch_size: pick(random, &[4096, 1 << 20]),
@@ -122,8 +125,16 @@ impl Plan {
             rules = Rules { buffer_size: 16 << 20, concurrency: 64, rate_limit: None, outage_after: 10, ..rules };
         }
         let metadata_limit = pick(random, &[4096, 4096, 4096, 4096, 40, 0]);
-        let mut plan =
-            Self { rules, nodes: random.usize(1..4), metadata_limit, messages: Vec::new(), logs: Vec::new() };
+        let (prefetch_room, fetch_size) = pick(random, &[(10_000, 500), (50_000, 5000), (4 << 20, 128 << 10)]);
+        let mut plan = Self {
+            rules,
+            nodes: random.usize(1..4),
+            metadata_limit,
+            prefetch_room,
+            fetch_size,
+            messages: Vec::new(),
+            logs: Vec::new(),
+        };
         for partition in 0..partitions {
             plan.add_log(random, partition, count);
         }
@@ -170,7 +181,12 @@ impl Plan {
             };
             let repeat = chunked && entries.iter().any(same);
             let produced_at = HEALED.mul_f64(pace * place as f64 / (10 * count + 60) as f64);
-            entries.push(Entry { record: record.at(offset, Some(offset)), message, repeat, produced_at });
+            entries.push(Entry {
+                record: record.at(offset, Some(produced_at.as_millis() as i64)),
+                message,
+                repeat,
+                produced_at,
+            });
             offset += if random.u8(..10) == 0 { pick(random, &[2, 3, 30_000]) } else { 1 };
         }
         self.link_lanes(&entries);

@@ -150,7 +150,7 @@ impl World {
         for index in 0..self.nodes.len() {
             let node = &mut self.nodes[index];
             for (partition, assigned) in &node.assigned {
-                node.engine.handle_log_bounds(assigned.id, None, self.log_ends[*partition]);
+                node.engine.handle_log_bounds(assigned.id, None, self.log_ends[*partition], self.now);
             }
             node.engine.handle_survey(|_| true, self.now, self.now);
             if self.now <= HEALED {
@@ -172,14 +172,14 @@ impl World {
         node.progress.note(self.now);
         let committed =
             self.committed[partition].as_ref().map(|(offset, metadata)| (Bookmark::at(*offset), metadata.as_bytes()));
-        let (id, start) = node.engine.assign(topic_partition(partition), identity(partition), committed);
+        let id = node.engine.assign(topic_partition(partition), identity(partition), committed);
         let tenure =
             Tenure { inherited: self.checks.durable.get(&partition).cloned().unwrap_or_default(), ..Tenure::default() };
-        let (generation, position) = (self.generations[partition], start.unwrap_or(0));
-        node.assigned.insert(
-            partition,
-            Assigned { id, generation, position, paused: false, revoked: false, cut_short: false, tenure },
-        );
+        let generation = self.generations[partition];
+        let mut assigned = Assigned { id, generation, position: None, revoked: false, cut_short: false, tenure };
+        assigned.start_fetching(&node.engine);
+        node.prefetch.add(id);
+        node.assigned.insert(partition, assigned);
     }
 
     pub fn release(&mut self, partition: usize, generation: usize) {
@@ -195,6 +195,7 @@ impl World {
         for (partition, assigned) in
             assigned.extract_if(.., |_, assigned| !engine.owns(assigned.id)).collect::<Vec<_>>()
         {
+            self.nodes[index].prefetch.remove(assigned.id);
             if assigned.revoked && !assigned.cut_short && assigned.generation == self.generations[partition] {
                 self.checks.drain_is_complete(&self.plan, partition, &assigned.tenure);
             }

@@ -12,11 +12,13 @@ use crate::engine::Parcel;
 use crate::net::{Frame, Outbound};
 use crate::payload::{BLOCK, Body, fill};
 
-/// Larger values are streamed, not copied into the batch.
-const MAX_COPIED: u64 = 1 << 20;
+/// Larger values are checked and encoded as a stream.
+const MAX_LOADED: u64 = 1 << 20;
+/// A larger value that is JSON is sent from where it lies, and not copied into the batch.
+const MAX_COPIED: usize = 16 << 10;
 
 pub(super) fn encode(context: &Context, parcels: &[Parcel]) -> io::Result<Outbound> {
-    let room = |parcel: &Parcel| parcel.message.body.size().min(MAX_COPIED) as usize + 256;
+    let room = |parcel: &Parcel| (parcel.message.body.size() as usize).min(MAX_COPIED) + 256;
     let mut batch = Batch { text: Vec::with_capacity(parcels.iter().map(room).sum()), frames: Vec::new(), framed: 0 };
     batch.raw("{\"records\":[");
     for (index, parcel) in parcels.iter().enumerate() {
@@ -100,7 +102,7 @@ impl Batch {
     fn value(&mut self, body: &Body, typed_json: bool) -> io::Result<()> {
         let loaded;
         let small = match body {
-            _ if body.size() > MAX_COPIED => None,
+            _ if body.size() > MAX_LOADED => None,
             Body::Memory(bytes) => Some(bytes),
             Body::Pieces { .. } => {
                 loaded = body.to_bytes()?;
@@ -110,6 +112,7 @@ impl Batch {
         let embedded = typed_json && small.map_or_else(|| is_json_stream(body), |bytes| Ok(is_json(bytes)))?;
         self.raw(if embedded { ",\"value\":" } else { ",\"value_base64\":\"" });
         match (small, embedded) {
+            (Some(bytes), true) if bytes.len() > MAX_COPIED => self.stream([Frame::Bytes(bytes.clone())], body.size()),
             (Some(bytes), true) => self.text.extend_from_slice(bytes),
             (Some(bytes), false) => self.base64(bytes)?,
             (None, true) => self.stream(Frame::all_of(body), body.size()),

@@ -17,8 +17,9 @@ pub(super) fn is_json_type(content_type: &[u8]) -> bool {
 }
 
 pub(super) fn is_json(value: &[u8]) -> bool {
-    // The parser does not look into strings that it skips. Most values are ASCII, which is far quicker to tell.
-    (value.is_ascii() || str::from_utf8(value).is_ok()) && serde_json::from_slice::<IgnoredAny>(value).is_ok()
+    // The parser does not look into strings that it skips. It skips quicker than the SIMD parsers check; docs/benchmark.md
+    // has the figures.
+    simdutf8::basic::from_utf8(value).is_ok() && serde_json::from_slice::<IgnoredAny>(value).is_ok()
 }
 
 /// The same for a body of any size, in fixed memory.
@@ -62,7 +63,7 @@ impl<R: Read> Read for Guard<R> {
             }
         }
         self.unfinished.extend_from_slice(&buffer[..len]);
-        let error = str::from_utf8(&self.unfinished).err();
+        let error = simdutf8::compat::from_utf8(&self.unfinished).err();
         self.refused |= self.depth > MAX_DEPTH || error.is_some_and(|error| error.error_len().is_some());
         self.unfinished.drain(..error.map_or(self.unfinished.len(), |error| error.valid_up_to()));
         Ok(if self.refused { 0 } else { len })

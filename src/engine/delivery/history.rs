@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::events::{Class, Failure, Try};
+use crate::engine::handoff::Tries;
+use crate::engine::ids::Time;
 use crate::payload::{Defect, Reason};
 
 /// Who has failed a message.
@@ -111,6 +113,17 @@ impl History {
         self.complaint.as_ref().is_none_or(|earlier| {
             earlier.accuser != accuser || class == Class::Rejected && earlier.class != Class::Rejected
         })
+    }
+
+    pub fn tries(&self, next_at: Time) -> Tries {
+        Tries { attempts: self.attempts, waits: self.waits, next_at }
+    }
+
+    /// Goes on from an earlier owner's tries. Its evidence is not ours, so this message must fail here to be given up.
+    pub fn inherit(&mut self, tries: Tries) {
+        self.kind = Try::Retry;
+        self.attempts = tries.attempts;
+        self.waits = tries.waits;
     }
 
     pub fn note_error(&mut self, error: Arc<str>) {

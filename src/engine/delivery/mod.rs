@@ -33,7 +33,7 @@ use std::time::Duration;
 use crate::engine::events::{
     Action, Answer, Class, DeadLetter, Decoding, Failure, Happened, Notice, OutageStatus, Outcome, Parcel, Request, Try,
 };
-use crate::engine::handoff::{Demand, FromDelivery, Load, Message};
+use crate::engine::handoff::{Demand, FromDelivery, Load, Message, Tries};
 use crate::engine::ids::{PartitionId, Ticket, Time};
 use crate::engine::rules::{GiveUp, Rules};
 use crate::engine::status::{EndpointStatus, MessageCounts, Oldest};
@@ -194,7 +194,7 @@ impl Delivery {
 
     // From state to state.
 
-    pub fn admit(&mut self, ticket: Ticket, message: Message, now: Time) {
+    pub fn admit(&mut self, ticket: Ticket, message: Message, tries: Option<Tries>, now: Time) {
         let entry = self.messages.insert(ticket, message);
         let (is_first, is_whole) = (entry.is_first(), entry.message().is_whole);
         match &entry.message().content {
@@ -205,8 +205,15 @@ impl Delivery {
             }
             _ => {}
         }
-        if is_first {
-            self.queue(ticket, now);
+        if let Some(tries) = tries {
+            self.messages.update_history(ticket, |history| history.inherit(tries));
+        }
+        // The earlier owner's clock or settings may have been others than ours.
+        let latest = now + self.rules.max_backoff.max(MAX_RETRY_AFTER);
+        match tries.map(|tries| tries.next_at.min(latest)) {
+            _ if !is_first => {}
+            Some(until) if until > now => self.set_waiting(ticket, State::Waiting { until }),
+            _ => self.queue(ticket, now),
         }
     }
 
@@ -238,6 +245,11 @@ impl Delivery {
     fn park(&mut self, ticket: Ticket) {
         self.drop_bodies(ticket);
         self.messages.set_state(ticket, State::Parked);
+        self.tell_tries(ticket, Time::ZERO);
+    }
+
+    fn tell_tries(&mut self, ticket: Ticket, next_at: Time) {
+        self.news.push_back(FromDelivery::Tried(ticket, self.messages[ticket].history().tries(next_at)));
     }
 
     /// Without a `wait` from the app, it doubles each time, with jitter.
@@ -246,6 +258,7 @@ impl Delivery {
         let doubled = self.messages.update_history(ticket, |history| history.next_wait(backoff, max_backoff));
         let until = now + wait.unwrap_or_else(|| doubled.mul_f64(0.5 + self.random.f64() / 2.0));
         self.set_waiting(ticket, State::Waiting { until });
+        self.tell_tries(ticket, until);
     }
 
     /// For `State::Waiting` and `State::Undecided`, which may last.

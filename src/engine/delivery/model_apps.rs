@@ -40,7 +40,7 @@ fn run(mut app: impl FnMut(Arrival) -> Option<f64>) -> Outcome {
     let (mut now, mut timers, mut outcome) = (Time::ZERO, Timers::default(), Outcome::default());
     while now.as_secs_f64() < SECONDS {
         while delivery.is_hungry() && delivery.untried(0) < 100 {
-            delivery.admit(tickets.insert(tickets.len()), Message::sample(partition, "", 1), now);
+            delivery.admit(tickets.insert(tickets.len()), Message::sample(partition, "", 1), None, now);
         }
         timers.start_poll(now);
         match delivery.poll_action(false, &mut timers) {
@@ -84,7 +84,7 @@ fn records_that_are_always_refused_slow_no_others() {
 
 #[test]
 fn refusals_at_random_are_no_overload() {
-    for (share, least) in [(0.05, 0.95), (0.1, 0.8)] {
+    for (share, least) in [(0.05, 0.95), (0.1, 0.9), (0.15, 0.8), (0.3, 0.85), (0.5, 0.85)] {
         let mut random = fastrand::Rng::with_seed(1);
         assert_busy(&run(|_| (random.f64() >= share).then_some(0.2)), WORKERS, least);
     }
@@ -97,7 +97,7 @@ fn runs_of_slow_records_are_no_queue() {
 
 #[test]
 fn an_app_that_refuses_what_it_has_no_room_for_is_kept_full_and_seldom_refuses() {
-    for capacity in [1, 6, 40] {
+    for capacity in [1, 2, 6, 40] {
         let outcome = run(|arrival| (arrival.busy < capacity).then_some(0.2));
         assert_busy(&outcome, capacity as f64, 0.9);
         let refused = outcome.refused / (outcome.taken + outcome.refused);
@@ -106,6 +106,12 @@ fn an_app_that_refuses_what_it_has_no_room_for_is_kept_full_and_seldom_refuses()
             "{refused} of its requests are refused at {capacity}"
         );
     }
+}
+
+#[test]
+fn an_app_that_loses_most_of_its_capacity_is_not_taken_for_one_that_refuses_at_random() {
+    let outcome = run(|arrival| (arrival.busy < if arrival.now < 2.0 { 64 } else { 6 }).then_some(0.2));
+    assert!(outcome.refused / (outcome.taken + outcome.refused) < 0.15, "{} refusals", outcome.refused);
 }
 
 #[test]

@@ -30,7 +30,7 @@ impl Run {
 
     fn add(&mut self, key: usize) {
         let ticket = self.tickets.insert(self.tickets.len());
-        self.delivery.admit(ticket, Message::sample(self.partition, &key.to_string(), 1), self.now);
+        self.delivery.admit(ticket, Message::sample(self.partition, &key.to_string(), 1), None, self.now);
     }
 
     /// `app` gives a message's failure, if any. A batch fails as a whole.
@@ -199,6 +199,20 @@ fn of_the_messages_that_were_open_at_a_crash_only_its_cause_is_blamed() {
         (answers <= 8 || number == 3).then_some(Class::Broken)
     });
     assert_eq!((run.dead, run.delivered.len(), run.requests), (vec![3], 7, 8 + 7 + 3));
+}
+
+#[test]
+fn an_earlier_owners_backoff_is_waited_out_unless_it_is_longer_than_any_of_ours() {
+    for (stored, expected) in [(100, 100), (7200, 300)] {
+        let mut run = Run::new(Rules::default(), []);
+        let (ticket, tries) =
+            (run.tickets.insert(0), Tries { attempts: 1, waits: 1, next_at: Time::from_secs(stored) });
+        run.delivery.admit(ticket, Message::sample(run.partition, "key", 1), Some(tries), run.now);
+        run.for_seconds(expected - 1, |_| panic!("it is sent too soon"));
+        assert_eq!(run.now, Time::from_secs(expected));
+        run.for_seconds(1, |_| None);
+        assert_eq!(run.delivered, [0]);
+    }
 }
 
 #[test]

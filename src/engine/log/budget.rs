@@ -58,10 +58,6 @@ impl Budget {
         self.total -= amount;
     }
 
-    pub fn held(&self, id: PartitionId) -> u64 {
-        self.held[id]
-    }
-
     pub fn total(&self) -> u64 {
         self.total
     }
@@ -98,7 +94,7 @@ mod tests {
         while !budget.is_over_share(id, 0) {
             budget.charge(id, &Content::Plain(Record::default()));
         }
-        budget.held(id) >> 10
+        budget.held[id] >> 10
     }
 
     #[test]

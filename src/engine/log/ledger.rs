@@ -1,12 +1,13 @@
-//! The ledger: commit metadata that says which offsets past the commit are settled already.
+//! The ledger: commit metadata that says which offsets past the commit are settled already, and what the app has made
+//! of those that are not.
 //!
-//! `or1:TOPIC:OFFSET:RUNS:CHECKSUM`, as docs/promises.md describes it.
+//! `or1:TOPIC:OFFSET:RUNS:CHECKSUM`, or `or2:TOPIC:OFFSET:RUNS:DATE:RETRIES:CHECKSUM`, as docs/promises.md describes it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::payload::TopicPartition;
 
-const VERSION: &str = "or1";
 const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
 /// 4,000 digits, which leaves the other fields room under the broker's default limit of 4,096 bytes.
 pub const CAPACITY_BITS: u64 = 24_000;
@@ -51,11 +52,23 @@ pub(super) fn topic_checksum(topic_id: u128) -> u32 {
     if topic_id == 0 { 0 } else { crc32fast::hash(&topic_id.to_be_bytes()) }
 }
 
+/// How far a pending message has got with its tries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retry {
+    pub attempts: u32,
+    /// Its backoffs in a row, each of which doubles the next.
+    pub waits: u32,
+    /// When it is tried next, in seconds since the epoch.
+    pub due: u64,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Ledger {
     pub topic: u32,
     /// Rising, apart from each other, and past the committed offset.
     pub settled: Vec<Range<i64>>,
+    /// By each message's first offset.
+    pub retries: BTreeMap<i64, Retry>,
 }
 
 /// The bits that a run of this length takes, in Elias's gamma code.
@@ -63,24 +76,61 @@ pub fn run_bits(length: i64) -> u64 {
     length.checked_ilog2().map_or(0, |log| 2 * u64::from(log) + 1)
 }
 
-/// Runs that do not fit are left out, which makes them pending again.
-pub fn encode(identity: Identity, offset: i64, settled: impl Iterator<Item = Range<i64>>) -> String {
+/// Writes groups of positive numbers, for as long as whole groups fit into `room` bits, and takes those from it.
+fn write_numbers<const N: usize>(groups: impl Iterator<Item = [i64; N]>, room: &mut u64) -> String {
     let mut bits = Vec::new();
-    let mut position = offset;
-    for range in settled {
-        let runs = [range.start - position, range.end - range.start];
-        if bits.len() as u64 + run_bits(runs[0]) + run_bits(runs[1]) > CAPACITY_BITS {
-            break;
+    for group in groups {
+        let Some(left) = room.checked_sub(group.map(run_bits).iter().sum()) else { break };
+        *room = left;
+        for number in group {
+            bits.extend((0..run_bits(number)).rev().map(|place| place < 63 && number >> place & 1 == 1));
         }
-        for run in runs {
-            bits.extend((0..run_bits(run)).rev().map(|place| place < 63 && run >> place & 1 == 1));
-        }
-        position = range.end;
     }
     let digit =
         |six: &[bool]| six.iter().zip((0..6).rev()).map(|(&bit, place)| usize::from(bit) << place).sum::<usize>();
-    let runs: String = bits.chunks(6).map(|six| char::from(DIGITS[digit(six)])).collect();
-    let text = format!("{VERSION}:{:08x}:{offset}:{runs}:", identity.topic);
+    bits.chunks(6).map(|six| char::from(DIGITS[digit(six)])).collect()
+}
+
+fn read_numbers<const N: usize>(text: &str) -> Option<Vec<[i64; N]>> {
+    let digits: Vec<usize> =
+        text.bytes().map(|byte| DIGITS.iter().position(|&digit| digit == byte)).collect::<Option<_>>()?;
+    let mut bits = digits.into_iter().flat_map(|digit| (0..6).rev().map(move |place| digit >> place & 1 == 1));
+    let mut numbers = Vec::new();
+    while let Some(zeros) = bits.position(|bit| bit) {
+        numbers.push((0..zeros).try_fold(1_i64, |number, _| number.checked_mul(2)?.checked_add(bits.next()?.into()))?);
+    }
+    let (groups, []) = numbers.as_chunks() else { return None };
+    Some(groups.to_vec())
+}
+
+/// Runs that do not fit are left out, which makes them pending again.
+pub fn encode(identity: Identity, offset: i64, settled: impl Iterator<Item = Range<i64>>) -> String {
+    encode_with_retries(identity, offset, settled, 0, std::iter::empty())
+}
+
+/// The retries, none before `offset`, get the room that the runs leave. `date` is now, in seconds since the epoch.
+/// With no retry to tell of it is `or1`, which every release reads.
+pub fn encode_with_retries(
+    identity: Identity,
+    offset: i64,
+    settled: impl Iterator<Item = Range<i64>>,
+    date: u64,
+    retries: impl Iterator<Item = (i64, Retry)>,
+) -> String {
+    let mut room = CAPACITY_BITS;
+    let runs = settled.scan(offset, |position, range| {
+        Some([range.start - std::mem::replace(position, range.end), range.end - range.start])
+    });
+    let runs = write_numbers(runs, &mut room);
+    let retries = retries.scan(offset, |position, (offset, Retry { attempts, waits, due })| {
+        let seconds = u32::try_from(due.saturating_sub(date)).unwrap_or(u32::MAX);
+        let numbers = [offset - std::mem::replace(position, offset), attempts.into(), waits.into(), seconds.into()];
+        Some(numbers.map(|number| number.saturating_add(1)))
+    });
+    let text = match &*write_numbers(retries, &mut room) {
+        "" => format!("or1:{:08x}:{offset}:{runs}:", identity.topic),
+        retries => format!("or2:{:08x}:{offset}:{runs}:{date}:{retries}:", identity.topic),
+    };
     let checksum = identity.checksum(&text);
     text + &checksum
 }
@@ -88,21 +138,36 @@ pub fn encode(identity: Identity, offset: i64, settled: impl Iterator<Item = Ran
 /// `None` for anything foreign, damaged, or committed with another offset or partition.
 pub fn decode(identity: Identity, offset: i64, metadata: &[u8]) -> Option<Ledger> {
     let text = str::from_utf8(metadata).ok()?;
-    let [VERSION, topic, own_offset, runs, checksum] = text.splitn(5, ':').collect::<Vec<_>>()[..] else { return None };
+    let (topic, own_offset, runs, date, retries, checksum) = match text.splitn(7, ':').collect::<Vec<_>>()[..] {
+        ["or1", topic, offset, runs, checksum] => (topic, offset, runs, "0", "", checksum),
+        ["or2", topic, offset, runs, date, retries, checksum] => (topic, offset, runs, date, retries, checksum),
+        _ => return None,
+    };
     if checksum != identity.checksum(text.strip_suffix(checksum)?) || own_offset.parse() != Ok(offset) {
         return None;
     }
-    let digits: Vec<usize> =
-        runs.bytes().map(|byte| DIGITS.iter().position(|&digit| digit == byte)).collect::<Option<_>>()?;
-    let mut bits = digits.into_iter().flat_map(|digit| (0..6).rev().map(move |place| digit >> place & 1 == 1));
-    let mut bounds = Vec::new();
-    let mut position = offset;
-    while let Some(zeros) = bits.position(|bit| bit) {
-        let run = (0..zeros).try_fold(1_i64, |run, _| run.checked_mul(2)?.checked_add(bits.next()?.into()))?;
-        position = position.checked_add(run)?;
-        bounds.push(position);
-    }
-    let (pairs, []) = bounds.as_chunks() else { return None };
-    let settled = pairs.iter().map(|&[start, end]| start..end).collect();
-    Some(Ledger { topic: u32::from_str_radix(topic, 16).ok()?, settled })
+    Some(Ledger {
+        topic: u32::from_str_radix(topic, 16).ok()?,
+        settled: decode_runs(offset, runs)?,
+        retries: decode_retries(offset, date.parse().ok()?, retries)?,
+    })
+}
+
+fn decode_runs(mut position: i64, text: &str) -> Option<Vec<Range<i64>>> {
+    let range = |[pending, settled]: [i64; 2]| {
+        let start = position.checked_add(pending)?;
+        position = start.checked_add(settled)?;
+        Some(start..position)
+    };
+    read_numbers(text)?.into_iter().map(range).collect()
+}
+
+fn decode_retries(mut position: i64, date: u64, text: &str) -> Option<BTreeMap<i64, Retry>> {
+    let retry = |numbers: [i64; 4]| {
+        let [distance, attempts, waits, seconds] = numbers.map(|number| number - 1);
+        position = position.checked_add(distance)?;
+        let due = date.checked_add(seconds as u64)?;
+        Some((position, Retry { attempts: attempts.try_into().ok()?, waits: waits.try_into().ok()?, due }))
+    };
+    read_numbers(text)?.into_iter().map(retry).collect()
 }

@@ -2,14 +2,15 @@
 //! on. It hands out each message with a ticket, and hears no more of it until the ticket comes back with an outcome.
 
 mod budget;
+mod calendar;
 mod chunks;
 mod commits;
+mod delay;
 mod finished;
 mod flow;
 pub mod ledger;
 pub mod offsets;
 mod partition;
-mod rotation;
 mod tallies;
 
 use std::collections::VecDeque;
@@ -17,21 +18,23 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slotmap::{SecondaryMap, SlotMap};
+use slotmap::SlotMap;
 
 use crate::engine::events::{Action, Arrival, Bookmark, CommitResult, Envelope, Happened, Notice, Outcome, Shape};
-use crate::engine::handoff::{Demand, FromLog, Message};
+use crate::engine::handoff::{Demand, FromLog, Message, Tries};
 use crate::engine::ids::{PartitionId, Ticket, Time};
 use crate::engine::rules::{GiveUp, Rules};
 use crate::engine::status::{CommitCounts, Oldest, PartitionStatus, Settled};
 use crate::engine::timers::Timers;
 use crate::payload::{Chunk, Content, Defect, Part, Parts, Reason, TopicPartition};
 use budget::Budget;
+use calendar::Calendar;
 use chunks::{Chunks, Fit, PartialId};
 use commits::Commits;
+use delay::Delay;
 use finished::Name;
-use flow::{Fill, Flow, NextPlace};
-use ledger::Identity;
+use flow::{Flow, Stop};
+use ledger::{Identity, Retry};
 use partition::{Found, Holder, Partition};
 use tallies::Tallies;
 
@@ -39,8 +42,8 @@ use tallies::Tallies;
 const SEEK_OVER: i64 = 10_000;
 /// How long after a drain's deadline its commit may still be answered.
 const COMMIT_GRACE: Duration = Duration::from_secs(2);
-/// What Kafka's client takes to fetch a record, beside its bytes.
-const FETCH_OVERHEAD: u64 = 320;
+/// A shorter wait is over before another owner could hear of it.
+const SHORTEST_STORED_WAIT: Duration = Duration::from_secs(1);
 
 /// What a ticket stands for.
 struct Claim {
@@ -66,18 +69,14 @@ pub(super) struct Log {
     draining: Vec<PartitionId>,
     claims: SlotMap<Ticket, Claim>,
     chunks: Chunks,
-    /// Those that, when last found full, had room in the buffer but not in their ledger.
-    was_stopped_by_ledger: SecondaryMap<PartitionId, ()>,
+    delay: Delay,
+    calendar: Calendar,
     budget: Budget,
     flow: Flow,
     commits: Commits,
     tallies: Tallies,
     news: VecDeque<FromLog>,
     notices: VecDeque<Notice>,
-}
-
-fn next_place(partition: &Partition) -> NextPlace {
-    if partition.is_draining() { NextPlace::Nowhere } else { NextPlace::From(partition.next_needed()) }
 }
 
 impl Log {
@@ -87,7 +86,8 @@ impl Log {
             draining: Vec::new(),
             claims: SlotMap::with_key(),
             chunks: Chunks::new(rules.clone()),
-            was_stopped_by_ledger: SecondaryMap::new(),
+            delay: Delay::new(rules.delay),
+            calendar: Calendar::default(),
             budget: Budget::new(rules.buffer_size),
             flow: Flow::default(),
             commits: Commits::new(rules.commit_interval),
@@ -102,6 +102,10 @@ impl Log {
         self.news.pop_front()
     }
 
+    pub fn set_date(&mut self, date: Duration, now: Time) {
+        self.calendar.set(date, now);
+    }
+
     // Partitions coming and going. A stop is a revoke of them all.
 
     pub fn assign(
@@ -109,19 +113,18 @@ impl Log {
         name: Arc<TopicPartition>,
         identity: Identity,
         committed: Option<(Bookmark, &[u8])>,
-    ) -> (PartitionId, Option<i64>) {
+    ) -> PartitionId {
         let partition = Partition::new(name.clone(), identity, committed);
         let start = partition.offsets().position();
         let id = self.partitions.insert(partition);
         self.budget.open(id);
         self.chunks.open(id);
-        self.flow.add(id);
         self.tallies.open(id, &name.topic);
         if committed.is_some() && start.is_none() {
             let why = "its commit is from a deleted topic of the same name";
             self.notices.push_back(Notice::Rewound { topic_partition: name, why });
         }
-        (id, start)
+        id
     }
 
     pub fn revoke(&mut self, ids: &[PartitionId], now: Time) {
@@ -129,6 +132,7 @@ impl Log {
             if let Some(partition) = self.partitions.get_mut(id).filter(|partition| !partition.is_draining()) {
                 partition.begin_drain(now + self.rules.drain_timeout);
                 self.draining.push(id);
+                self.flow.set_stop(id, Some(Stop::Draining));
             }
         }
     }
@@ -140,7 +144,8 @@ impl Log {
                 self.partitions.remove(id);
                 self.budget.close(id);
                 self.chunks.close(id);
-                self.flow.remove(id);
+                self.flow.take_stop(id);
+                self.delay.forget(id);
                 self.tallies.close(id);
             }
         }
@@ -154,7 +159,9 @@ impl Log {
         self.partitions[id].start_again(from);
         self.budget.open(id);
         self.chunks.open(id);
-        self.flow.start_again(id, from.map(Bookmark::at));
+        self.delay.forget(id);
+        self.flow.seek(id);
+        self.flow.set_stop(id, None);
         self.news.push_back(FromLog::Rewound(vec![id]));
         self.notices.push_back(Notice::Rewound { topic_partition: self.partitions[id].name().clone(), why });
     }
@@ -176,17 +183,23 @@ impl Log {
 
     // From records to messages.
 
+    /// Whether `workers.delay` lets this record be read now. If not, its partition is paused until it does.
+    pub fn is_due(&mut self, id: PartitionId, offset: i64, timestamp: Option<i64>, now: Time) -> bool {
+        if self.rules.delay.is_zero() || self.being_read(id).is_none() {
+            return true;
+        }
+        let due = self.delay.due(id, offset, timestamp.and_then(|timestamp| self.calendar.age(timestamp, now)), now);
+        self.flow.set_stop(id, due.map(Stop::Delay));
+        due.is_none()
+    }
+
     pub fn read(&mut self, id: PartitionId, arrival: Arrival, now: Time) -> Option<Range<i64>> {
-        let Arrival { offset, timestamp, leader_epoch, envelope, shape } = arrival;
-        let found = self.being_read(id)?.read(offset, timestamp, leader_epoch);
-        let size = match &shape {
-            Shape::Plain(record) => record.size() as u64,
-            Shape::Single(part, _) | Shape::Chunk(part, _) => part.len,
-        };
-        self.flow.note_read(id, FETCH_OVERHEAD + size);
+        let Arrival { offset, leader_epoch, envelope, shape } = arrival;
+        let found = self.being_read(id)?.read(offset, leader_epoch);
+        self.flow.note_read();
         let Found::New { gap } = found else { return self.act_on(id, found) };
-        if let Some(next) = self.partitions[id].next_needed().filter(|next| next.offset - offset > SEEK_OVER) {
-            self.flow.seek(id, Some(next));
+        if self.partitions[id].next_needed().is_some_and(|next| next.offset - offset > SEEK_OVER) {
+            self.flow.seek(id);
         }
         match shape {
             Shape::Plain(record) => self.admit(id, offset, envelope, Content::Plain(record), now, None),
@@ -205,7 +218,7 @@ impl Log {
     fn act_on(&mut self, id: PartitionId, found: Found) -> Option<Range<i64>> {
         match found {
             Found::New { gap } | Found::Nothing { gap } => return Some(gap).filter(|gap| !gap.is_empty()),
-            Found::Doubt => self.flow.seek(id, self.partitions[id].next_needed()),
+            Found::Doubt => self.flow.seek(id),
             Found::Cut { from } => self.rewind(id, from, "the log is shorter than what had been read"),
         }
         None
@@ -296,7 +309,22 @@ impl Log {
             is_whole: !matches!(flaw, Some(Reason::Orphan | Reason::Incomplete | Reason::Skipped)),
             read_at,
         };
-        self.news.push_back(FromLog::Admit(ticket, message));
+        let tries = partition.retry_of(first_offset).map(|Retry { attempts, waits, due }| Tries {
+            attempts,
+            waits,
+            next_at: self.calendar.time_of(due),
+        });
+        self.news.push_back(FromLog::Admit(ticket, message, tries));
+    }
+
+    /// Keeps a message's tries for the next owner. A replay's begin afresh each time.
+    pub fn note_tries(&mut self, ticket: Ticket, Tries { attempts, waits, next_at }: Tries, now: Time) {
+        let Some(claim) = self.claims.get(ticket).filter(|_| self.rules.give_up != GiveUp::LeavePending) else {
+            return;
+        };
+        let is_worth_storing = attempts > 0 || next_at > now + SHORTEST_STORED_WAIT;
+        let retry = is_worth_storing.then(|| Retry { attempts, waits, due: self.calendar.second_of(next_at) });
+        self.partitions[claim.partition].note_retry(claim.first_offset, retry);
     }
 
     /// Takes a ticket back.
@@ -359,15 +387,19 @@ impl Log {
         }
     }
 
-    pub fn note_bounds(&mut self, id: PartitionId, start: Option<i64>, end: i64) {
+    pub fn note_bounds(&mut self, id: PartitionId, start: Option<i64>, end: i64, now: Time) {
         if let Some(partition) = self.partitions.get_mut(id) {
             partition.note_bounds(start, end);
+            self.delay.note_end(id, end, now);
         }
     }
 
-    pub fn finish_survey(&mut self, is_fresh: impl Fn(PartitionId) -> bool, asked_at: Time, now: Time) {
+    pub fn doubt_logs(&mut self) {
+        self.partitions.values_mut().for_each(Partition::doubt);
+    }
+
+    pub fn finish_survey(&mut self, is_fresh: impl Fn(PartitionId) -> bool, asked_at: Time) {
         let partitions = &self.partitions;
-        self.flow.rotate(|id| partitions[id].has_unread(), |id| next_place(&partitions[id]), now);
         let log_end = |id| partitions[id].log_end().filter(|_| is_fresh(id));
         let position =
             |id: PartitionId| Some(partitions[id].next_needed().filter(|_| !partitions[id].is_draining())?.offset);
@@ -392,11 +424,7 @@ impl Log {
     // Whether to read on.
 
     pub fn wants_records(&self, demand: &impl Demand) -> bool {
-        self.flow.is_open() && self.is_wanted(demand)
-    }
-
-    fn is_wanted(&self, demand: &impl Demand) -> bool {
-        self.draining.len() < self.partitions.len() && demand.is_hungry()
+        self.flow.is_open() && self.draining.len() < self.partitions.len() && demand.is_hungry()
     }
 
     /// Whether more records are about to be read, so that a fuller batch or a witness is worth a moment.
@@ -412,64 +440,42 @@ impl Log {
         self.flow.note_idle(now);
     }
 
-    fn fill(&self, id: PartitionId, demand: &impl Demand) -> Fill {
-        Fill { held: self.budget.held(id), is_stalled: demand.load(id).advancing == 0 }
-    }
-
-    fn is_crowded(&self, id: PartitionId) -> bool {
-        self.rules.give_up == GiveUp::Never && self.chunks.is_crowded(id)
-    }
-
-    fn is_full(&mut self, id: PartitionId, demand: &impl Demand) -> bool {
-        if self.budget.is_over_share(id, demand.history_size()) || self.is_crowded(id) {
-            return true;
+    fn why_full(&mut self, id: PartitionId, demand: &impl Demand) -> Option<Stop> {
+        if self.rules.give_up == GiveUp::Never && self.chunks.is_crowded(id) {
+            return Some(Stop::TooManyPartials);
+        }
+        if self.budget.is_over_share(id, demand.history_size()) {
+            return Some(Stop::BufferFull);
         }
         // A full ledger must not stop reading when the chunks that would empty it lie ahead, nor in a replay, where what
         // is left pending never leaves it.
         let ledger_binds = !self.chunks.awaits_chunks(id) && self.rules.give_up != GiveUp::LeavePending;
-        ledger_binds && self.partitions[id].ledger_is_full(demand.load(id).advancing == 0)
+        let is_stalled = demand.load(id).advancing == 0;
+        (ledger_binds && self.partitions[id].ledger_is_full(is_stalled)).then_some(Stop::LedgerFull)
     }
 
     /// Call it after each record.
-    pub fn stop_if_full(&mut self, id: PartitionId, demand: &impl Demand, now: Time) {
-        if self.being_read(id).is_some() && self.is_full(id, demand) {
-            self.flow.block(id, self.budget.held(id), now);
-            match self.budget.is_over_share(id, demand.history_size()) {
-                true => self.was_stopped_by_ledger.remove(id),
-                false => self.was_stopped_by_ledger.insert(id, ()),
-            };
+    pub fn stop_if_full(&mut self, id: PartitionId, demand: &impl Demand) {
+        if self.being_read(id).is_some()
+            && let Some(stop) = self.why_full(id, demand)
+        {
+            self.flow.set_stop(id, Some(stop));
+            if stop == Stop::TooManyPartials {
+                self.notices.push_back(Notice::TooManyPartials(self.partitions[id].name().clone()));
+            }
         }
     }
 
     pub fn resume_if_room(&mut self, id: PartitionId, demand: &impl Demand) {
-        if self.flow.is_paused_as_full(id)
-            && self.flow.is_worth_resuming(id, self.fill(id, demand))
-            && !self.is_full(id, demand)
-        {
-            self.flow.note_room(id, next_place(&self.partitions[id]));
-        }
-    }
-
-    fn review_blocker(&mut self, id: PartitionId, demand: &impl Demand, timers: &mut Timers) {
-        let fill = self.fill(id, demand);
-        if self.flow.blocker_has_drained(fill) && !self.is_full(id, demand) {
-            self.flow.unblock();
-        } else if self.is_wanted(demand) && self.flow.pause_slow_blocker(fill, timers) && self.is_crowded(id) {
-            self.notices.push_back(Notice::TooManyPartials(self.partitions[id].name().clone()));
+        if self.flow.stop_of(id).is_some_and(Stop::is_for_room) {
+            let stop = self.why_full(id, demand);
+            self.flow.set_stop(id, stop);
         }
     }
 
     /// The next pause, resume, seek or notice.
-    pub fn poll_flow(&mut self, demand: &impl Demand, timers: &mut Timers) -> Option<Action> {
-        if let Some(id) = self.flow.blocker() {
-            self.review_blocker(id, demand, timers);
-        }
-        self.flow.rotate_if_idle(|id| next_place(&self.partitions[id]), timers);
-        self.poll_decided()
-    }
-
-    fn poll_decided(&mut self) -> Option<Action> {
-        self.flow.poll_action().or_else(|| self.notices.pop_front().map(Action::Notify))
+    pub fn poll_flow(&mut self, timers: &mut Timers) -> Option<Action> {
+        self.flow.poll_action(timers).or_else(|| self.notices.pop_front().map(Action::Notify))
     }
 
     // Commits.
@@ -482,14 +488,15 @@ impl Log {
             ids.iter().for_each(|&id| self.resume_if_room(id, demand));
         }
         if !ids.is_empty() && self.rules.commits && self.commits.may_begin(timers) {
-            let take = |id| self.partitions[id].take_commit(id, |metadata| self.commits.fits(metadata));
+            let date = self.calendar.second_of(timers.now());
+            let take = |id| self.partitions[id].take_commit(id, date, |metadata| self.commits.fits(metadata));
             let commits: Vec<_> = ids.into_iter().filter_map(take).collect();
             if !commits.is_empty() {
                 self.commits.begin(&commits);
                 return Some(Action::Commit(commits));
             }
         }
-        self.poll_decided()
+        self.poll_flow(timers)
     }
 
     /// Lets go of the partitions whose drain is over, and gives those that only wait for their commit.
@@ -539,8 +546,8 @@ impl Log {
         self.claims.contains_key(ticket)
     }
 
-    pub fn position(&self, id: PartitionId) -> Option<i64> {
-        self.partitions.get(id)?.offsets().position()
+    pub fn next_needed(&self, id: PartitionId) -> Option<Bookmark> {
+        self.partitions.get(id)?.next_needed()
     }
 
     pub fn idle_since(&self) -> Option<Time> {
@@ -580,21 +587,13 @@ impl Log {
                 Holder::Partial(partial) => Some(self.chunks.describe(partial, offset, now)),
                 Holder::Nobody => None,
             });
-            PartitionStatus { not_read: self.why_not_read(id, demand), ..status }
-        })
-    }
-
-    fn why_not_read(&self, id: PartitionId, demand: &impl Demand) -> Option<&'static str> {
-        let is_full = self.flow.is_paused_as_full(id) || self.flow.blocker() == Some(id);
-        Some(match () {
-            () if self.partitions[id].is_draining() => "draining",
-            () if is_full && self.is_crowded(id) => "too_many_partial_messages",
-            () if is_full && self.was_stopped_by_ledger.contains_key(id) => "ledger_full",
-            () if is_full => "buffer_full",
-            () if !self.partitions[id].has_unread() => return None,
-            () if self.flow.is_aside(id) => "others_are_fetched_first",
-            () if !self.wants_records(demand) => "enough_at_hand",
-            () => return None,
+            let stop = self.flow.stop_of(id);
+            let has_enough = partition.has_unread() && !self.wants_records(demand);
+            PartitionStatus {
+                not_read: stop.map(Stop::name).or(has_enough.then_some("enough_at_hand")),
+                is_delayed: matches!(stop, Some(Stop::Delay(_))) && status.pending == 0,
+                ..status
+            }
         })
     }
 

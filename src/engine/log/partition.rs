@@ -1,10 +1,11 @@
 //! Where we are in one partition's log, and whether it is still the log that we think it is.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::chunks::PartialId;
-use super::ledger::{self, Identity};
+use super::ledger::{self, Identity, Retry};
 use super::offsets::Offsets;
 use crate::engine::events::{Bookmark, Commit, CommitResult};
 use crate::engine::ids::{PartitionId, Ticket, Time};
@@ -37,8 +38,8 @@ pub(super) struct Partition {
     name: Arc<TopicPartition>,
     identity: Identity,
     offsets: Offsets<Holder>,
-    /// The offset and timestamp of the record read last.
-    last_read: Option<(i64, Option<i64>)>,
+    /// Of messages that are pending here, or were for an earlier owner, by their first offsets.
+    retries: BTreeMap<i64, Retry>,
     /// The newest among the records that this owner or an earlier one has read.
     leader_epoch: Option<i32>,
     /// Its commit has a leader epoch, and nothing has shown yet that the log is still the one that was read.
@@ -57,7 +58,7 @@ impl Partition {
             name,
             identity,
             offsets: Offsets::new(from, Vec::new()),
-            last_read: None,
+            retries: BTreeMap::new(),
             leader_epoch: None,
             is_unverified: false,
             drain_deadline: None,
@@ -80,6 +81,7 @@ impl Partition {
         if let Some(ledger) = ledger {
             partition.identity.adopt(ledger.topic);
             partition.offsets = Offsets::new(Some(bookmark.offset), ledger.settled);
+            partition.retries = ledger.retries;
         }
         partition
     }
@@ -104,16 +106,17 @@ impl Partition {
         self.offsets.next_needed().map(|offset| Bookmark { offset, leader_epoch: self.leader_epoch })
     }
 
+    /// It is about to be fetched with no seek, which is what has the broker check its log.
+    pub fn doubt(&mut self) {
+        self.is_unverified = self.leader_epoch.is_some();
+    }
+
     /// After `Found::New`, `hold` or `pass` follows.
-    pub fn read(&mut self, offset: i64, timestamp: Option<i64>, leader_epoch: Option<i32>) -> Found {
+    pub fn read(&mut self, offset: i64, leader_epoch: Option<i32>) -> Found {
         let is_behind = Some(offset) < self.offsets.position();
         // A record of an epoch that was known at the commit shows that the log was not cut back before it.
         if std::mem::take(&mut self.is_unverified) && (is_behind || leader_epoch > self.leader_epoch) {
             return Found::Doubt;
-        }
-        // When a rebalance pauses it, Kafka's client may hand out its last record once more.
-        if self.last_read.replace((offset, timestamp)) == Some((offset, timestamp)) {
-            return Found::Nothing { gap: offset..offset };
         }
         if is_behind {
             return self.cut_at(offset);
@@ -148,6 +151,7 @@ impl Partition {
             // The ledger's writer never saw this epoch, so it settled other records than those that lie here now.
             Some(known) if leader_epoch > Some(known) => {
                 self.offsets.disinherit(offset);
+                self.retries.split_off(&offset);
                 self.leader_epoch = leader_epoch;
             }
             // A ledger that came with no epoch may reach into a later one than this record's.
@@ -167,6 +171,21 @@ impl Partition {
 
     pub fn settle(&mut self, offset: i64) {
         self.offsets.settle(offset);
+        self.retries.remove(&offset);
+    }
+
+    pub fn retry_of(&self, offset: i64) -> Option<Retry> {
+        self.retries.get(&offset).copied()
+    }
+
+    pub fn note_retry(&mut self, offset: i64, retry: Option<Retry>) {
+        let before = match retry {
+            Some(retry) => self.retries.insert(offset, retry),
+            None => self.retries.remove(&offset),
+        };
+        if before != retry {
+            self.offsets.mark_changed();
+        }
     }
 
     pub fn ledger_is_full(&mut self, exactly: bool) -> bool {
@@ -208,13 +227,22 @@ impl Partition {
         self.drain_deadline.is_some()
     }
 
-    /// What to commit, if anything has changed. Metadata that does not fit goes without its runs, or is left out.
-    pub fn take_commit(&mut self, id: PartitionId, fits: impl Fn(&str) -> bool) -> Option<Commit> {
+    /// What to commit, if anything has changed. Metadata that does not fit goes without its retries, then without its
+    /// runs, or is left out. `date` is now, in seconds since the epoch.
+    pub fn take_commit(&mut self, id: PartitionId, date: u64, fits: impl Fn(&str) -> bool) -> Option<Commit> {
         if !self.offsets.take_changed() {
             return None;
         }
         let offset = self.offsets.commit()?;
-        let mut metadata = ledger::encode(self.identity, offset, self.offsets.settled());
+        let offsets = &self.offsets;
+        // An earlier owner's message may have been compacted away.
+        let may_be_pending = |offset| offsets.holder(offset).is_some() || Some(offset) >= offsets.next_needed();
+        self.retries.retain(|&offset, retry| may_be_pending(offset) && (retry.attempts > 0 || retry.due > date));
+        let retries = self.retries.iter().map(|(&offset, &retry)| (offset, retry));
+        let mut metadata = ledger::encode_with_retries(self.identity, offset, offsets.settled(), date, retries);
+        if !fits(&metadata) {
+            metadata = ledger::encode(self.identity, offset, offsets.settled());
+        }
         if !fits(&metadata) {
             metadata = ledger::encode(self.identity, offset, std::iter::empty());
         }
@@ -244,6 +272,7 @@ impl Partition {
             lag,
             pending: self.offsets.pending().len(),
             not_read: None,
+            is_delayed: false,
             oldest: self.offsets.pending().next().and_then(|(offset, holder)| describe(offset, *holder)),
         }
     }
@@ -262,7 +291,7 @@ mod tests {
     }
 
     fn is_new(partition: &mut Partition, offset: i64, epoch: i32) -> bool {
-        matches!(partition.read(offset, None, Some(epoch)), Found::New { .. })
+        matches!(partition.read(offset, Some(epoch)), Found::New { .. })
     }
 
     #[test]
@@ -282,9 +311,9 @@ mod tests {
     #[test]
     fn a_first_record_of_a_newer_epoch_is_checked_with_the_broker_once() {
         let mut partition = heir(Some(5));
-        assert_eq!(partition.read(10, None, Some(6)), Found::Doubt);
+        assert_eq!(partition.read(10, Some(6)), Found::Doubt);
         assert_eq!(partition.next_needed(), Some(Bookmark { offset: 10, leader_epoch: Some(5) }));
-        assert_eq!(partition.read(4, None, Some(6)), Found::Cut { from: Some(4) });
+        assert_eq!(partition.read(4, Some(6)), Found::Cut { from: Some(4) });
     }
 
     #[test]
@@ -296,9 +325,30 @@ mod tests {
     }
 
     #[test]
-    fn the_last_record_may_come_twice_but_no_earlier_one() {
+    fn a_record_that_has_been_read_before_shows_a_cut() {
         let mut partition = heir(None);
-        assert!(is_new(&mut partition, 100, 0) && is_new(&mut partition, 101, 0) && !is_new(&mut partition, 101, 0));
-        assert_eq!(partition.read(100, None, Some(0)), Found::Cut { from: Some(100) });
+        assert!(is_new(&mut partition, 100, 0) && is_new(&mut partition, 101, 0));
+        assert_eq!(partition.read(100, Some(0)), Found::Cut { from: Some(100) });
+    }
+
+    #[test]
+    fn a_retry_goes_from_owner_to_owner_until_its_message_settles() {
+        let (mut partition, retry) = (heir(None), Retry { attempts: 2, waits: 2, due: 5000 });
+        let next_owner = |partition: &mut Partition| {
+            let Commit { bookmark, metadata, .. } =
+                partition.take_commit(PartitionId::default(), 1000, |_| true).unwrap();
+            let heir =
+                Partition::new(partition.name.clone(), partition.identity, Some((bookmark, metadata.as_bytes())));
+            (heir, metadata[..3].to_owned())
+        };
+        assert!(is_new(&mut partition, 10, 0));
+        partition.hold(10, Holder::Nobody);
+        partition.note_retry(10, Some(retry));
+        let (mut second, version) = next_owner(&mut partition);
+        assert_eq!((second.retry_of(10), &*version), (Some(retry), "or2"));
+        second.pass();
+        assert_eq!(next_owner(&mut second).0.retry_of(10), Some(retry));
+        partition.settle(10);
+        assert_eq!(next_owner(&mut partition).1, "or1");
     }
 }

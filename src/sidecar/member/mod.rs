@@ -26,10 +26,12 @@ use crate::config::{Settings, StartFrom};
 use crate::engine::{PartitionId, Time};
 use crate::kafka::{self, Connector, Consumer, Subscription};
 use crate::payload::TopicPartition;
+use crate::telemetry::{Rebalanced, may_log};
 use routine::Routine;
 
 /// How often log ends, topic ids and credential files are looked at. Just under two ticks, so that it rides on one.
 const SURVEY_INTERVAL: Duration = Duration::from_millis(1900);
+const REJOIN_PAUSE: Duration = Duration::from_secs(1);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,8 +63,8 @@ enum Done {
     Connected(Result<Consumer, kafka::Error>),
     Prepared(Subscription),
     LookedUp(Vec<Start>),
-    /// The right to one of these partitions went while they were being assigned.
-    Forbidden(Vec<TopicPartition>),
+    /// The right to one of the partitions went while they were being assigned.
+    Forbidden,
     Surveyed(Result<Survey, kafka::Error>),
     Listed(Result<Subscription, kafka::Error>),
     Examined,
@@ -81,6 +83,8 @@ pub struct Member {
     pulse: Pulse,
     /// Set to drain and then join afresh, with a new consumer.
     rejoins: bool,
+    /// No new consumer is made before this time.
+    connect_at: Time,
     /// Gives a consumer with replaced certificates, if there are any.
     credentials_check: JoinSet<Option<Consumer>>,
     /// Made with replaced certificates, to take over after a drain.
@@ -122,6 +126,7 @@ impl Member {
             goal: Goal::Consume,
             pulse: pulse.clone(),
             rejoins: false,
+            connect_at: Time::ZERO,
             credentials_check: JoinSet::new(),
             successor: None,
             subscribed: BTreeSet::new(),
@@ -145,10 +150,13 @@ impl Member {
     pub async fn run(mut self, stop: impl Future<Output = ()> + Send + 'static) -> anyhow::Result<()> {
         let mut stop = tokio::spawn(stop);
         loop {
-            self.pipeline.turn()?;
+            match self.pipeline.turn() {
+                Err(error) if error.downcast_ref().is_some_and(kafka::Error::is_denied) => self.start_afresh(&error),
+                result => result?,
+            }
             self.pulse.beat(self.pipeline.instant());
             // On the way out of the group, nothing more is read.
-            if let Some(error) = self.pipeline.reader.take_failure().filter(|_| self.phase == Phase::Consuming) {
+            if let Some(error) = self.pipeline.take_failure().filter(|_| self.phase == Phase::Consuming) {
                 return Err(error);
             }
             if self.answer_rebalance() || self.advance() {
@@ -190,7 +198,7 @@ impl Member {
         let stays = self.goal == Goal::Consume && !self.rejoins;
         let now = self.pipeline.now();
         match self.phase {
-            Phase::Out if self.goal == Goal::Consume => self.connect(),
+            Phase::Out if self.goal == Goal::Consume && now >= self.connect_at => self.connect(),
             Phase::Connecting | Phase::Preparing if !stays => self.disconnect(),
             Phase::Consuming if !stays => {
                 let ids: Vec<_> = self.pipeline.reader.assignment().ids().collect();
@@ -204,8 +212,7 @@ impl Member {
     }
 
     fn connect(&mut self) {
-        let (connector, waker, successor) =
-            (self.connector.clone(), self.pipeline.reader.waker(), self.successor.take());
+        let (connector, waker, successor) = (self.connector.clone(), self.pipeline.waker(), self.successor.take());
         self.tasks.spawn(blocking(move || {
             Done::Connected(successor.map_or_else(|| Consumer::member(&connector, waker), Ok))
         }));
@@ -230,8 +237,8 @@ impl Member {
     }
 
     fn leave(&mut self) {
-        let Some(consumer) = self.pipeline.reader.consumer().cloned() else { return self.disconnect() };
-        self.pipeline.reader.change(Change::Close);
+        let Some(consumer) = self.pipeline.consumer().cloned() else { return self.disconnect() };
+        self.pipeline.change(Change::Close);
         self.tasks.spawn(async move {
             let began = std::time::Instant::now();
             while !consumer.is_closed() && began.elapsed() < LEAVE_TIMEOUT {
@@ -240,6 +247,20 @@ impl Member {
             Done::Left
         });
         self.phase = Phase::Leaving;
+    }
+
+    /// Under KIP-848 librdkafka gives up for good when the group is forbidden, though the right may be back in a moment.
+    fn start_afresh(&mut self, error: &anyhow::Error) {
+        if may_log("group forbidden") {
+            tracing::error!("{error:#}; joining again once this user may read the group");
+        }
+        let ids: Vec<_> = self.pipeline.reader.assignment().ids().collect();
+        if !ids.is_empty() {
+            self.pipeline.metrics.rebalanced(Rebalanced::Lost);
+        }
+        self.pipeline.engine.lose(&ids, self.pipeline.now());
+        self.disconnect();
+        self.connect_at = self.pipeline.now() + REJOIN_PAUSE;
     }
 
     fn disconnect(&mut self) {
@@ -270,7 +291,7 @@ impl Member {
                 self.take_listing(Ok(subscription));
             }
             Done::LookedUp(starts) => self.take_assignment(starts),
-            Done::Forbidden(topic_partitions) => self.decline_assignment(topic_partitions),
+            Done::Forbidden => self.decline_assignment(),
             Done::Surveyed(survey) => self.take_survey(survey),
             Done::Listed(subscription) => self.take_listing(subscription),
             Done::Examined => {}

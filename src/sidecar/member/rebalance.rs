@@ -19,6 +19,7 @@ impl Member {
                 return false;
             }
             pipeline.reader.unassign(std::mem::take(topic_partitions));
+            pipeline.change(Change::Release);
             self.answering = None;
             return true;
         }
@@ -26,12 +27,12 @@ impl Member {
             return false;
         }
         let Some(rebalance) = pipeline.next_rebalance() else { return false };
-        let Some(consumer) = pipeline.reader.consumer().cloned() else { return false };
+        let Some(consumer) = pipeline.consumer().cloned() else { return false };
         self.answering = Some(match rebalance {
             Rebalance::Assign(topic_partitions) => {
                 self.tasks.spawn(async move {
                     let look_up = move |client: &kafka::Client| match group::look_up(client, &topic_partitions) {
-                        Err(error) if error.is_denied() => Ok(Done::Forbidden(topic_partitions.clone())),
+                        Err(error) if error.is_denied() => Ok(Done::Forbidden),
                         starts => starts.map(Done::LookedUp),
                     };
                     group::ask("cannot read the group's commits", &consumer, look_up).await
@@ -64,17 +65,15 @@ impl Member {
     }
 
     /// Answers an assignment that will not be read, and joins again with the topics that can be.
-    pub(super) fn decline_assignment(&mut self, topic_partitions: Vec<TopicPartition>) {
+    pub(super) fn decline_assignment(&mut self) {
         self.answering = None;
         self.rejoins |= self.phase == Phase::Consuming;
-        self.pipeline.reader.change(Change::Assign(
-            topic_partitions.into_iter().map(|topic_partition| (topic_partition, None)).collect(),
-        ));
+        self.pipeline.change(Change::Accept);
     }
 
     pub(super) fn take_assignment(&mut self, starts: Vec<Start>) {
         if self.phase != Phase::Consuming {
-            return self.decline_assignment(starts.into_iter().map(|start| start.topic_partition).collect());
+            return self.decline_assignment();
         }
         self.answering = None;
         tracing::info!(partitions = %list(starts.iter().map(|start| &start.topic_partition)), "partitions assigned");
@@ -83,6 +82,7 @@ impl Member {
         }
         self.joining_since = None;
         self.survey.ask_again_at(self.pipeline.now());
+        self.pipeline.change(Change::Accept);
         self.pipeline.reader.assign(starts, &mut self.pipeline.engine);
     }
 }

@@ -20,7 +20,7 @@ impl Member {
             self.next_credentials_check = now + self.survey_interval();
             self.check_credentials();
         }
-        let Some(consumer) = self.pipeline.reader.consumer() else { return };
+        let Some(consumer) = self.pipeline.consumer() else { return };
         if self.phase == Phase::Consuming && self.listing.begin(now) {
             let (consumer, settings) = (consumer.clone(), self.settings.clone());
             self.tasks.spawn(blocking(move || Done::Listed(consumer.client.subscription(&settings.kafka.topics))));
@@ -81,7 +81,7 @@ impl Member {
                 self.joining_since = Some(self.pipeline.now());
             }
             self.subscribed = names.clone();
-            self.pipeline.reader.change(Change::Subscribe(names));
+            self.pipeline.change(Change::Subscribe(names));
         }
     }
 
@@ -89,8 +89,8 @@ impl Member {
         if !self.connector.has_files() {
             return;
         }
-        let (connector, consumer) = (self.connector.clone(), self.pipeline.reader.consumer().cloned());
-        let (has_successor, waker) = (self.successor.is_some(), self.pipeline.reader.waker());
+        let (connector, consumer) = (self.connector.clone(), self.pipeline.consumer().cloned());
+        let (has_successor, waker) = (self.successor.is_some(), self.pipeline.waker());
         self.credentials_check.spawn(blocking(move || renew(&connector, consumer, has_successor, waker)));
     }
 

@@ -7,6 +7,7 @@ groups:
       - alert: OutriggerCommitStalled
         expr: |
           (outrigger_lag_records{job!=""} > 0 unless changes(outrigger_committed_offset{job!=""}[5m]) > 0)
+          unless outrigger_delayed{job!=""} == 1
           unless on (job, instance) outrigger_app_available{job!=""} == 0
           unless on (job, instance) outrigger_kafka_available{job!=""} == 0
         for: 10m
