@@ -56,7 +56,7 @@ def compressible(run: Run) -> Figures:
     topic = Topic(600_000, 1280, compression="zstd", blank=True)
     with Cluster(nodes=3) as cluster, run.app(delay="1ms") as app:
         name = cluster.create_topic(partitions=topic.partitions, replicas=1, config={"min.insync.replicas": 1})
-        subprocess.run(pinned(ALL_CORES, loader(cluster.bootstrap, name, topic)), check=True)
+        subprocess.run(pinned(ALL_CORES, loader(cluster.bootstrap.split(",")[0], name, topic)), check=True)
         stored = sum(file.stat().st_size for file in cluster.directory.glob(f"*/data/{name}-*/*.log"))
         with run.outrigger.start(replace(run.job(name, app), brokers=cluster.bootstrap)) as process:
             report = app.watch(process, lambda now: now.messages == topic.messages)

@@ -233,6 +233,9 @@ impl Consumer {
                 );
                 rd::rd_kafka_queue_forward(Owned::made(queue, rd::rd_kafka_queue_destroy)?.ptr(), self.records.ptr());
             }
+            if !partitions.is_empty() {
+                self.client.learn_leaders();
+            }
             Error::check_owned(rd::rd_kafka_incremental_assign(self.client.ptr(), list.ptr()))
         }
     }

@@ -101,6 +101,17 @@ impl Client {
         }
     }
 
+    /// Looks up the leaders of all topics that this client has a handle for. By itself it would take up to a second to.
+    pub(super) fn learn_leaders(&self) {
+        let mut metadata = null();
+        // SAFETY: the metadata, if there is any, is ours to destroy.
+        unsafe {
+            if open::rd_kafka_metadata(self.ptr(), 0, null_mut(), &raw mut metadata, 1000) == 0 {
+                rd::rd_kafka_metadata_destroy(metadata);
+            }
+        }
+    }
+
     /// Whether any broker answers.
     pub fn ping(&self) -> Result<(), Error> {
         self.metadata(self.context().first_topic.get().map(String::as_str)).map(drop)
