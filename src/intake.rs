@@ -33,18 +33,18 @@ impl Intake {
     ) -> Arrival {
         let Incoming { record, leader_epoch, is_readable } = incoming;
         let offset = record.offset;
-        let View { record, original_place, passed_over, rest } = View::of(self.replay.as_ref(), record);
+        let View { record, original_place, is_passed_over, rest } = View::of(self.replay.as_ref(), source, record);
         let TopicPartition { topic, partition } = original_place.as_deref().unwrap_or(source);
         let (key, route) = (record.key().map(KeyHash::of), self.routes.route(topic, &record));
-        if route.is_none() && passed_over.is_none() {
-            tracing::debug!(topic = &**topic, partition, offset = record.offset, "a route drops a record");
+        if route.is_none() && !is_passed_over {
+            tracing::debug!(id = format!("{topic}/{partition}/{}", record.offset), topic = &**topic, partition, offset = record.offset, "a route drops a record");
         }
         let format = &self.assembler.format;
         let chunk = match is_readable {
             true => format.parse(&record),
             false => Err(Defect::new(Reason::TooLarge, "its headers are too many to read")),
         };
-        let has_room = engine.has_room_for(record.size()) || passed_over.is_some();
+        let has_room = engine.has_room_for(record.size()) || is_passed_over;
         let part = |record, prefix, is_for_store| {
             let mut part = Part::new(offset, record, prefix);
             match &rest {
@@ -66,6 +66,6 @@ impl Intake {
             }
             single => Shape::Single(part(record, 0, !has_room), single.err()),
         };
-        Arrival { offset, leader_epoch, envelope: Envelope { original_place, key, route, passed_over }, shape }
+        Arrival { offset, leader_epoch, envelope: Envelope { original_place, key, route, is_passed_over }, shape }
     }
 }

@@ -54,6 +54,8 @@ pub struct Partition {
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Oldest {
+    #[serde(default)]
+    pub id: String,
     pub offset: i64,
     pub age_seconds: f64,
     pub state: String,
@@ -86,6 +88,7 @@ impl From<&Snapshot> for Status {
             pending: partition.pending,
             not_read: partition.not_read.map(Into::into),
             oldest: partition.oldest.as_ref().map(|oldest| Oldest {
+                id: partition.topic_partition.at(oldest.offset).to_string(),
                 offset: oldest.offset,
                 age_seconds: oldest.age.as_millis() as f64 / 1000.0,
                 state: oldest.state.into(),

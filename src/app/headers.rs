@@ -11,6 +11,7 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 
 pub const KEY: HeaderName = HeaderName::from_static("kafka-key");
 pub const TOMBSTONE: HeaderName = HeaderName::from_static("kafka-tombstone");
+pub(super) const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 pub(super) const TRUE: HeaderValue = HeaderValue::from_static("true");
 pub(super) const RECORD_HEADER: &str = "kafka-header-";
 /// Record headers that are HTTP headers too, under their own names.
@@ -104,8 +105,12 @@ pub(super) fn media_type(value: Option<&[u8]>) -> Option<&[u8]> {
     (is_name(kind) && is_name(&subtype[1..])).then_some(value)
 }
 
+pub(super) fn traceparent(record: &Record) -> Option<&[u8]> {
+    printable(record.header("traceparent")).filter(|value| is_traceparent(value))
+}
+
 /// Whether this is a `traceparent` as W3C Trace Context defines it.
-pub(super) fn is_traceparent(value: &[u8]) -> bool {
+fn is_traceparent(value: &[u8]) -> bool {
     let mut fields = value.split(|&byte| byte == b'-');
     let mut hex = |len| {
         fields

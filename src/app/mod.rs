@@ -8,8 +8,11 @@ pub mod headers;
 mod json;
 mod raw;
 mod routes;
+mod spans;
 mod worker;
 
 pub use client::App;
+pub use json::is_json_body;
 pub use routes::Routes;
+pub use spans::Span;
 pub use worker::{Answered, Workers};

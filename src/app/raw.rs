@@ -6,7 +6,7 @@ use bytes::BufMut;
 use hyper::header::{CONTENT_TYPE, HeaderName};
 
 use super::format::{Context, Format};
-use super::headers::{Headers, KEY, RECORD_HEADER, TOMBSTONE, TRUE, is_traceparent, own_content_type, printable};
+use super::headers::{Headers, KEY, RECORD_HEADER, TOMBSTONE, TRACEPARENT, TRUE, own_content_type, printable, traceparent};
 use crate::engine::Parcel;
 use crate::net::Outbound;
 use crate::payload::Header;
@@ -17,7 +17,6 @@ const OFFSET: HeaderName = HeaderName::from_static("kafka-offset");
 const TIMESTAMP: HeaderName = HeaderName::from_static("kafka-timestamp");
 const ATTEMPT: HeaderName = HeaderName::from_static("kafka-attempt");
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 
 pub(super) struct Raw(pub Context);
@@ -60,7 +59,7 @@ impl Raw {
             context.write_id(parcel, buffer);
             buffer.put_u8(b'"');
         });
-        if let Some(parent) = printable(record.header("traceparent")).filter(|parent| is_traceparent(parent)) {
+        if let Some(parent) = traceparent(record) {
             headers.write(TRACEPARENT, |buffer| buffer.put_slice(parent));
             if let Some(state) = printable(record.header("tracestate")) {
                 headers.write(TRACESTATE, |buffer| buffer.put_slice(state));

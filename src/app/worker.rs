@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use hyper::StatusCode;
@@ -12,13 +13,17 @@ use tokio::time::{Instant, Sleep};
 
 use super::answer;
 use super::client::{App, RequestError};
+use super::headers::TRACEPARENT;
+use super::spans::{Span, trace_id};
 use crate::engine::{Answer, Class, Failure, Request, Try};
-use crate::net::{Connection, ExchangeError, Outbound};
+use crate::net::{Connection, ExchangeError, Outbound, Reply};
 use crate::payload::dead_letter::MAX_DETAIL;
 
 pub struct Answered {
     pub request: Request,
     pub answer: Answer,
+    /// `None` if the app sent none.
+    pub status: Option<StatusCode>,
     worker: usize,
 }
 
@@ -72,8 +77,22 @@ impl Worker {
         // One timer for all requests: moving it later costs next to nothing.
         let mut deadline = Box::pin(tokio::time::sleep(self.app.timeout));
         while let Some(request) = self.next_request(&mut requests, deadline.as_mut()).await {
-            let answer = self.deliver(&request, deadline.as_mut()).await;
-            if answers.send(Answered { request, answer, worker: index }.into()).is_err() {
+            let span = Span::process(&request, self.app.takes_batches, &self.app.group).map(Box::new);
+            let began = tracing::enabled!(tracing::Level::DEBUG).then(Instant::now);
+            let (answer, status) = match self.deliver(&request, span.as_deref(), deadline.as_mut()).await {
+                Ok(reply) => {
+                    let success = || self.app.format.read_success(&request.parcels, &reply);
+                    (answer::refusal(&reply).map_or_else(success, Answer::Failed), Some(reply.status))
+                }
+                Err(failure) => (Answer::Failed(failure), None),
+            };
+            if let Some(began) = began {
+                log_try(&request, &answer, status, began.elapsed(), span.as_deref());
+            }
+            if let Some(span) = span {
+                span.end_try(&answer, status);
+            }
+            if answers.send(Answered { request, answer, status, worker: index }.into()).is_err() {
                 return;
             }
         }
@@ -96,20 +115,23 @@ impl Worker {
         .await
     }
 
-    async fn deliver(&mut self, request: &Request, mut deadline: Pin<&mut Sleep>) -> Answer {
+    async fn deliver(&mut self, request: &Request, span: Option<&Span>, mut deadline: Pin<&mut Sleep>) -> Result<Reply, Failure> {
         // A kept connection that ends with no answer is tried again, which would let a suspect kill the app twice.
         if request.kind == Try::Suspect {
             self.connection = None;
         }
         let mut has_broken = false;
         loop {
-            let outbound = match self.encode(request).await {
+            let mut outbound = match self.encode(request).await {
                 Ok(outbound) => outbound,
                 Err(RequestError::Unsendable) => {
                     return failed(Class::SurelyRejected, "its headers do not fit in an HTTP request");
                 }
                 Err(RequestError::Io(error)) => return failed(Class::NotSent, error),
             };
+            if let Some(traceparent) = span.and_then(Span::traceparent) {
+                outbound.headers_mut().insert(TRACEPARENT, traceparent);
+            }
             let app = &*self.app;
             deadline.as_mut().reset(Instant::now() + app.timeout);
             let kept_alive = self.connection.take().filter(Connection::is_open);
@@ -130,8 +152,7 @@ impl Worker {
             match connection.exchange(outbound, keep, deadline.as_mut()).await {
                 Ok(reply) => {
                     self.connection = Some(connection);
-                    let success = || app.format.read_success(&request.parcels, &reply);
-                    return answer::refusal(&reply).map_or_else(success, Answer::Failed);
+                    return Ok(reply);
                 }
                 // The app may have closed it just as we used it.
                 Err(ExchangeError::NoAnswer(_)) if !is_new => has_broken = true,
@@ -151,11 +172,30 @@ impl Worker {
     }
 }
 
-fn failed(class: Class, summary: impl std::fmt::Display) -> Answer {
-    Answer::Failed(Failure::new(class, summary.to_string()))
+/// A line for each message of the request.
+fn log_try(request: &Request, answer: &Answer, status: Option<StatusCode>, took: Duration, span: Option<&Span>) {
+    for (place, parcel) in request.parcels.iter().enumerate() {
+        let failure = match answer {
+            Answer::Partly(failures) => failures.binary_search_by_key(&place, |(own, _)| *own).ok().map(|at| &failures[at].1),
+            _ => answer.first_failure(),
+        };
+        let own_status = || format!("status {}", status.unwrap_or_default().as_u16());
+        tracing::debug!(
+            id = %parcel.topic_partition.at(parcel.message.head.offset),
+            attempt = parcel.attempt,
+            answer = failure.map_or_else(own_status, |failure| failure.summary.to_string()),
+            seconds = took.as_micros() as f64 / 1e6,
+            trace_id = trace_id(span, &parcel.message.head).map(|id| id.to_string()),
+            "a try"
+        );
+    }
 }
 
-fn failed_exchange(error: ExchangeError) -> Answer {
+fn failed(class: Class, summary: impl std::fmt::Display) -> Result<Reply, Failure> {
+    Err(Failure::new(class, summary.to_string()))
+}
+
+fn failed_exchange(error: ExchangeError) -> Result<Reply, Failure> {
     let class = match error {
         ExchangeError::TimedOut => {
             return failed(

@@ -3,12 +3,16 @@
 mod check;
 mod dead_letters;
 mod demo;
+mod message;
 mod output;
+mod peek;
 mod produce;
 mod replay;
 mod run;
+mod seek;
 mod status;
 mod table;
+mod times;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -18,6 +22,7 @@ use clap::{Parser, Subcommand};
 use crate::admin::{Order, send_order};
 use crate::config::{self, LogLevel, Needs, Problems, Settings};
 use crate::kafka::{self, Uses};
+use crate::payload::MessageId;
 use crate::telemetry::{self, Stderr};
 use output::{OutputClosed, say};
 
@@ -52,19 +57,19 @@ enum Command {
     Drain,
     /// Give up a pending message, to the dead-letter topic where there is one
     Skip {
-        /// The message's topic
-        topic: String,
-        /// Its partition
-        partition: i32,
-        /// Its offset, or that of any of its chunks; `status` shows the one that holds the commit
-        offset: i64,
+        /// TOPIC/PARTITION/OFFSET, or those three apart. Any chunk's offset will do; `status` shows what holds the commit
+        #[arg(required = true, num_args = 1..=3, value_name = "ID")]
+        id: Vec<String>,
         /// Write no dead letter, for a message that the dead-letter topic will not take
         #[arg(long)]
         discard: bool,
     },
-    /// List this group's dead letters, or deliver them again
-    #[command(subcommand)]
-    DeadLetters(dead_letters::Command),
+    /// List, show, replay or retire this group's dead letters
+    DeadLetters(dead_letters::Arguments),
+    /// Show messages as the app would get them, outside the group
+    Peek(peek::Arguments),
+    /// Move a drained group back or forward
+    Seek(seek::Arguments),
     /// Deliver a stretch of a topic again, outside the group
     Replay(replay::Arguments),
 }
@@ -73,8 +78,10 @@ impl Command {
     fn needs(&self) -> Needs {
         match self {
             Self::Run | Self::Check(_) => Needs::Everything,
-            Self::Replay(_) | Self::DeadLetters(dead_letters::Command::Replay(_)) => Needs::App,
-            Self::DeadLetters(_) => Needs::Group,
+            Self::Replay(_) | Self::DeadLetters(dead_letters::Arguments { command: dead_letters::Command::Replay(_), .. }) => Needs::App,
+            Self::Peek(arguments) if !arguments.names_topic() => Needs::Topics,
+            Self::Seek(arguments) if arguments.topic.is_none() => Needs::Topics,
+            Self::DeadLetters(_) | Self::Peek(_) | Self::Seek(_) => Needs::Group,
             Self::Status(arguments) if arguments.group => Needs::Topics,
             Self::Produce(_) => Needs::Brokers,
             Self::Demo(_) | Self::Status(_) | Self::Pause | Self::Resume | Self::Drain | Self::Skip { .. } => {
@@ -88,7 +95,7 @@ impl Command {
         let sidecar_writes = settings.dead_letter.topic.is_some() || settings.publish.listen.is_some();
         Uses {
             consumer: self.needs() >= Needs::Group,
-            producer: matches!(self, Self::Produce(_)) || is_sidecar && sidecar_writes,
+            producer: matches!(self, Self::Produce(_) | Self::DeadLetters(_)) || is_sidecar && sidecar_writes,
         }
     }
 
@@ -101,10 +108,14 @@ impl Command {
             Self::Status(arguments) => return status::run(&settings, &arguments).await,
             Self::DeadLetters(command) => return dead_letters::run(&settings, command).await,
             Self::Replay(arguments) => return replay::run(&settings, arguments).await,
+            Self::Peek(arguments) => return peek::run(&settings, arguments).await,
+            Self::Seek(arguments) => return seek::run(&settings, &arguments),
             Self::Pause => (Order::Pause, "paused"),
             Self::Resume => (Order::Resume, "resumed"),
             Self::Drain => (Order::Drain, "drained"),
-            Self::Skip { topic, partition, offset, discard } => {
+            Self::Skip { id, discard } => {
+                let MessageId { topic_partition, offset } = id.join("/").parse().map_err(anyhow::Error::msg)?;
+                let (topic, partition) = (topic_partition.topic.to_string(), topic_partition.partition);
                 (Order::Skip { topic, partition, offset, discard }, "skipped")
             }
         };
@@ -167,7 +178,11 @@ fn execute(Arguments { config, command }: Arguments) -> anyhow::Result<()> {
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
     let runtime = builder.worker_threads(settings.workers.threads).enable_all().build()?;
+    if matches!(command.needs(), Needs::App) || matches!(command, Command::Run | Command::Produce(_)) {
+        telemetry::start_spans();
+    }
     let result = runtime.block_on(command.run(settings));
+    telemetry::flush_spans();
     // A thread may be waiting for a broker that is gone.
     runtime.shutdown_background();
     result

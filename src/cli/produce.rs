@@ -13,7 +13,8 @@ use bytes::Bytes;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
-use super::output::say;
+use super::output::{counted, say};
+use crate::app::Span;
 use crate::config::Settings;
 use crate::kafka::Sending;
 use crate::payload::{BLOCK, Body, PublishEncoding, Record};
@@ -75,10 +76,6 @@ pub(super) async fn run(mut settings: Settings, mut arguments: Arguments) -> any
     queued.with_context(|| format!("stopped after {}", counted(run.messages, "message")))?;
     let (messages, records) = (counted(run.messages, "message"), counted(run.records, "record"));
     say(format_args!("sent {messages} ({}) in {records} to {}", HumanBytes(run.bytes), arguments.topic))
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// The size of a regular file; `None` for what can only be read as a stream.
@@ -151,10 +148,15 @@ impl Run<'_> {
 
     fn send(&mut self, key: Option<&[u8]>, body: Body) -> anyhow::Result<()> {
         let headers = self.arguments.headers.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes())));
-        let head = Record::new(key.or(self.arguments.key.as_deref().map(OsStrExt::as_bytes)), Some(&[]), headers);
+        let mut head = Record::new(key.or(self.arguments.key.as_deref().map(OsStrExt::as_bytes)), Some(&[]), headers);
         let size = body.size();
-        self.records +=
-            self.publisher.send(&mut self.sending, head, body, |share| self.bar.inc((share * size as f64) as u64))?;
+        // It ends when the message is queued, since acknowledgements are waited for all at once.
+        let span = Span::send(&self.arguments.topic, &mut head);
+        let sent = self.publisher.send(&mut self.sending, head, body, |share| self.bar.inc((share * size as f64) as u64));
+        if let Some(span) = span {
+            span.end_send(sent.as_ref().map(|_| None).map_err(ToString::to_string));
+        }
+        self.records += sent?;
         (self.messages, self.bytes) = (self.messages + 1, self.bytes + size);
         Ok(())
     }

@@ -96,7 +96,7 @@ fn show(status: &Status) -> String {
             or_dash(partition.lag),
             partition.pending.to_string(),
             or_dash(partition.not_read.as_ref()),
-            or_dash(oldest.map(|oldest| oldest.offset)),
+            or_dash(oldest.map(|oldest| &oldest.id)),
             or_dash(oldest.map(|oldest| humantime::format_duration(Duration::from_secs(oldest.age_seconds as u64)))),
             or_dash(oldest.map(|oldest| &oldest.state)),
             or_dash(oldest.map(|oldest| oldest.attempts)),

@@ -1,5 +1,6 @@
 //! What goes into the engine and what comes out.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,8 +40,8 @@ pub struct Envelope {
     pub key: Option<KeyHash>,
     /// `None` if a route drops it.
     pub route: Option<Route>,
-    /// What becomes of a message that a replay does not ask for.
-    pub passed_over: Option<Outcome>,
+    /// A replay does not ask for it.
+    pub is_passed_over: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,8 +69,20 @@ pub enum Outcome {
     Skipped,
     Orphan,
     RepeatedChunk,
-    /// The only one that does not settle it: a later replay will meet it again.
-    LeftPending,
+    FailedInReplay,
+}
+
+/// A message that the engine is done with.
+#[derive(Debug)]
+pub struct Settlement {
+    pub outcome: Outcome,
+    /// The number of the partition that it was read from.
+    pub source: i32,
+    /// As in its `Envelope`.
+    pub original_place: Option<Arc<TopicPartition>>,
+    /// The offset and timestamp that the app is told.
+    pub offset: i64,
+    pub timestamp: Option<i64>,
 }
 
 #[derive(Debug)]
@@ -111,6 +124,16 @@ pub struct Request {
     pub sequence: u64,
     /// The bytes of its bodies.
     pub size: u64,
+}
+
+impl Request {
+    /// Each topic of its messages, once.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<str>> {
+        let first = self.parcels.first().map(|parcel| &parcel.topic_partition.topic);
+        let all = self.parcels.iter().map(|parcel| &parcel.topic_partition.topic);
+        // Nearly always there are no others, and nothing is allocated.
+        first.into_iter().chain(all.filter(|&topic| Some(topic) != first).collect::<BTreeSet<_>>())
+    }
 }
 
 /// What a request's messages have been through. Each kind waits in a queue of its own.
@@ -264,7 +287,7 @@ pub enum Happened {
     DeadLetterFailed,
     /// Settled with no dead letter.
     Discarded(Reason),
-    LeftPending,
+    FailedInReplay,
 }
 
 /// Something that every message of a kind must get past, and that may be broken for all of them.

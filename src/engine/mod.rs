@@ -19,7 +19,7 @@ use std::time::Duration;
 
 pub use events::{
     Action, Answer, Arrival, Bookmark, Class, Commit, CommitResult, DeadLetter, Decoding, Dependency, Envelope,
-    Failure, Happened, Notice, OutageStatus, Outcome, Parcel, Request, Route, Shape, Try,
+    Failure, Happened, Notice, OutageStatus, Outcome, Parcel, Request, Route, Settlement, Shape, Try,
 };
 pub use ids::{KeyHash, PartitionId, Ticket, Time};
 pub use log::{ledger, offsets};
@@ -253,6 +253,11 @@ impl Engine {
     }
 
     // What it shows.
+
+    /// The messages that have settled since the last call. Call it now and then, or they pile up.
+    pub fn drain_settlements(&mut self) -> impl Iterator<Item = Settlement> {
+        self.log.drain_settlements()
+    }
 
     pub fn counts(&self) -> Counts {
         Counts { settled: self.log.settled(), commits: self.log.commit_counts(), messages: self.delivery.counts() }

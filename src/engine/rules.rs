@@ -20,8 +20,8 @@ pub enum GiveUp {
     /// There is nowhere to put it, so it holds its lane and is tried again.
     Never,
     DeadLetter,
-    /// In a replay: it frees its lane, and its offsets stay pending for the next replay.
-    LeavePending,
+    /// In a replay: it is only logged and counted.
+    Report,
 }
 
 #[derive(Clone, Debug)]
@@ -50,7 +50,7 @@ pub struct Rules {
     pub max_size: u64,
     pub chunk_timeout: Duration,
     pub chunk_ids_repeat: bool,
-    /// False for a replay that keeps no progress.
+    /// False outside the group.
     pub commits: bool,
     pub commit_interval: Duration,
     pub drain_timeout: Duration,

@@ -35,7 +35,7 @@ impl Settled {
             Outcome::Skipped => self.skipped += 1,
             Outcome::Orphan => self.orphan += 1,
             Outcome::RepeatedChunk => self.repeated_chunk += 1,
-            Outcome::LeftPending => {}
+            Outcome::FailedInReplay => {}
         }
     }
 

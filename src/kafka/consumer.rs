@@ -71,6 +71,14 @@ impl Consumer {
         Self::new(connector.client(Kind::Reader, &sizes, &[("group.id", connector.group())])?, Box::new(wake))
     }
 
+    /// For a group whose membership serves as a lock. While one member leaves a revoke unanswered, no other is assigned
+    /// anything, for up to a day.
+    pub fn lock_holder(connector: &Connector, group: &str) -> Result<Self, Error> {
+        let defaults = [("session.timeout.ms", "10000"), ("heartbeat.interval.ms", "1000")];
+        let fixed = [("group.id", group), ("partition.assignment.strategy", "range"), ("max.poll.interval.ms", "86400000")];
+        Self::new(connector.client(Kind::Reader, &defaults, &fixed)?, Box::new(|| ()))
+    }
+
     /// Joins no group, but can read and commit the offsets of this one.
     pub fn reader(connector: &Connector, group: &str, wake: impl Fn() + Send + Sync + 'static) -> Result<Self, Error> {
         // A reader seeks often, and a seek waits for the fetch that is out.
@@ -126,8 +134,8 @@ impl Consumer {
     }
 
     /// Must be called within every `max.poll.interval.ms`.
-    pub fn poll_control(&self) -> Option<Event<'_>> {
-        self.poll(&self.control, Duration::ZERO)
+    pub fn poll_control(&self, timeout: Duration) -> Option<Event<'_>> {
+        self.poll(&self.control, timeout)
     }
 
     fn poll<'a>(&self, queue: &'a Queue, timeout: Duration) -> Option<Event<'a>> {

@@ -91,7 +91,7 @@ impl Drop for Cursor<'_> {
             .take()
             .filter(|(_, consumer)| consumer.unassign(std::slice::from_ref(self.topic_partition)).is_ok());
         if let Some(spare) = unassigned {
-            while spare.1.poll_control().or_else(|| spare.1.poll_records(Duration::ZERO)).is_some() {}
+            while spare.1.poll_control(Duration::ZERO).or_else(|| spare.1.poll_records(Duration::ZERO)).is_some() {}
             *lock(&self.rereader.spare) = Some(spare);
         }
     }

@@ -42,10 +42,9 @@ pub struct Target {
 
 impl Target {
     pub fn new(url: &Url, socket: Option<&Path>, ca_file: Option<&Path>) -> anyhow::Result<Self> {
-        let query = url.0.query().map(|query| format!("?{query}")).unwrap_or_default();
         Ok(Self {
             url: url.clone(),
-            path: format!("{}{query}", url.0.path()).parse()?,
+            path: path_of(url)?,
             host: url.0.authority().map_or("", |authority| authority.as_str()).parse()?,
             socket: socket.map(Into::into),
             tls: (url.0.scheme_str() == Some("https")).then(|| tls_connector(ca_file)).transpose()?,
@@ -64,6 +63,13 @@ impl Target {
         let (address, login) = (Url(proxy.uri().clone()), proxy.basic_auth().cloned());
         target.proxy = Some(Box::new(Proxy { target: Self::new(&address, None, ca_file)?, login }));
         Ok(target)
+    }
+
+    /// Another URL of the same server.
+    pub fn with_path_of(&self, url: Url) -> anyhow::Result<Self> {
+        // A proxy without a tunnel is given the whole URL.
+        let path = if self.path.scheme().is_some() { url.0.clone() } else { path_of(&url)? };
+        Ok(Self { url, path, ..self.clone() })
     }
 
     /// A path of a server that listens on this machine.
@@ -143,6 +149,11 @@ impl Target {
         let mut connection = timeout_at(deadline, self.connect()).await.context("no connection in time")??;
         Ok(connection.exchange(request, |_| MAX_FETCHED_BODY, pin!(sleep_until(deadline))).await?)
     }
+}
+
+fn path_of(url: &Url) -> anyhow::Result<Uri> {
+    let query = url.0.query().map(|query| format!("?{query}")).unwrap_or_default();
+    Ok(format!("{}{query}", url.0.path()).parse()?)
 }
 
 fn tls_connector(ca_file: Option<&Path>) -> anyhow::Result<TlsConnector> {

@@ -131,36 +131,29 @@ impl Assembler {
                 io::Error::other("the spill could not be read")
             })
         };
-        let whole = self.assemble_with(content, reread, &lookback, |decoded| self.pour(decoded, &spool, undecodable));
+        let whole = self.assemble_with(content, reread, &lookback, |decoded| pour(decoded, &spool, self.max_size, undecodable));
         // The decoder has reported it as a fault of the message.
         disk_failure.take().map_or(whole, |error| Err(error.into()))
     }
 
     /// Stores a stream of at most `max_size` bytes.
     pub fn collect(&self, input: &mut dyn Read, blame: fn(io::Error) -> Defect) -> Result<Body, AssemblyError> {
-        self.pour(input, &RefCell::new(self.store.spool(PATIENCE)), blame)
+        pour(input, &RefCell::new(self.store.spool(PATIENCE)), self.max_size, blame)
     }
 
-    /// The spool is shared, because a decoder may look back into it while it is being read.
-    fn pour(
-        &self,
-        input: &mut dyn Read,
-        spool: &RefCell<Spool>,
-        blame: fn(io::Error) -> Defect,
-    ) -> Result<Body, AssemblyError> {
-        with_block(|block| {
-            loop {
-                let block = fill(input, block).map_err(blame)?;
-                let mut spool = spool.borrow_mut();
-                if spool.size() + block.len() as u64 > self.max_size {
-                    return Err(Defect::too_large(self.max_size).into());
-                }
-                spool.push(block)?;
-                if block.len() < BLOCK {
-                    return Ok(spool.finish());
-                }
-            }
-        })
+    /// For an operator to look at a message that cannot be assembled: its records' bytes, joined and no more. Blocks.
+    pub fn as_stored(&self, content: &Arc<Parts>, reread: &mut Reread) -> Result<Whole, AssemblyError> {
+        let mut joined = Joined { parts: content.parts.iter(), current: Bytes::new(), reread, failure: None };
+        let first = joined.load_next()?.unwrap_or_default();
+        let body = pour(&mut joined, &RefCell::new(self.store.spool(PATIENCE)), u64::MAX, undecodable);
+        Ok(self.whole(content, &first, Encoding::None, joined.failure.map_or(body, Err)?))
+    }
+
+    /// A plain record with this message's key, headers and coordinates, and another value.
+    pub fn with_value(&self, head: &Record, value: &[u8]) -> Record {
+        let encoding = Encoding::of(head, self.encoding);
+        let own_headers = head.headers().filter(|header| !self.consumed(header, true, encoding));
+        Record::new(head.key(), Some(value), own_headers).at(head.offset, head.timestamp)
     }
 
     fn assemble_with(
@@ -199,10 +192,14 @@ impl Assembler {
         if declared.is_some_and(|size| size != body.size()) {
             return Err(Defect::undecodable("the decoded length is not uncompressed-size").into());
         }
+        Ok(self.whole(content, &first, encoding, body))
+    }
+
+    fn whole(&self, content: &Arc<Parts>, first: &Record, encoding: Encoding, body: Body) -> Whole {
         let (offset, timestamp) = Content::Parts(content.clone()).coordinates();
         let own_headers = first.headers().filter(|header| !self.consumed(header, content.chunked, encoding));
         let value = (first.value().is_some() || body.size() > 0).then_some(&[][..]);
-        Ok(Whole { head: Record::new(first.key(), value, own_headers).at(offset, timestamp), body })
+        Whole { head: Record::new(first.key(), value, own_headers).at(offset, timestamp), body }
     }
 
     fn consumed(&self, (name, value): &Header, chunked: bool, encoding: Encoding) -> bool {
@@ -210,6 +207,28 @@ impl Assembler {
         let of_encoding = || is(UNCOMPRESSED_SIZE) || is(CONTENT_ENCODING) && value.and_then(Encoding::named).is_some();
         chunked && self.format.owns(name) || encoding != Encoding::None && of_encoding()
     }
+}
+
+/// The spool is shared, because a decoder may look back into it while it is being read.
+fn pour(
+    input: &mut dyn Read,
+    spool: &RefCell<Spool>,
+    max_size: u64,
+    blame: fn(io::Error) -> Defect,
+) -> Result<Body, AssemblyError> {
+    with_block(|block| {
+        loop {
+            let block = fill(input, block).map_err(blame)?;
+            let mut spool = spool.borrow_mut();
+            if spool.size() + block.len() as u64 > max_size {
+                return Err(Defect::too_large(max_size).into());
+            }
+            spool.push(block)?;
+            if block.len() < BLOCK {
+                return Ok(spool.finish());
+            }
+        }
+    })
 }
 
 fn undecodable(error: io::Error) -> Defect {

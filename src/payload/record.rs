@@ -23,6 +23,38 @@ impl std::fmt::Display for TopicPartition {
     }
 }
 
+/// `TOPIC/PARTITION/OFFSET`, by which commands and logs name a message. A chunked one has the offset of its last chunk.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct MessageId {
+    pub topic_partition: TopicPartition,
+    pub offset: i64,
+}
+
+impl TopicPartition {
+    pub fn at(&self, offset: i64) -> MessageId {
+        MessageId { topic_partition: self.clone(), offset }
+    }
+}
+
+impl std::fmt::Display for MessageId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.topic_partition, self.offset)
+    }
+}
+
+impl std::str::FromStr for MessageId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = || {
+            let [offset, partition, topic] = text.trim().rsplitn(3, '/').collect::<Vec<_>>()[..] else { return None };
+            let topic_partition = TopicPartition { topic: topic.into(), partition: partition.parse().ok()? };
+            Some(topic_partition.at(offset.parse().ok()?))
+        };
+        parse().ok_or("expected TOPIC/PARTITION/OFFSET, such as orders/0/42")
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
     pub offset: i64,

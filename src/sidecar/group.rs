@@ -79,9 +79,7 @@ fn commit_latest(settings: &Settings, client: &Client, is_patient: bool) -> Resu
     let mut commits = Vec::new();
     for Start { topic_partition, identity, .. } in &starts {
         match ends.get(topic_partition) {
-            Some(&end) => {
-                commits.push((topic_partition, end, ledger::encode(*identity, end.offset, std::iter::empty())))
-            }
+            Some(&end) => commits.push((topic_partition, end, *identity)),
             None => {
                 tracing::warn!(%topic_partition, "its leader does not tell its end, so it will be read from its start")
             }
@@ -90,20 +88,23 @@ fn commit_latest(settings: &Settings, client: &Client, is_patient: bool) -> Resu
     if commits.is_empty() {
         return Ok(());
     }
-    let attempt = |with_ledger| {
-        client.commit_now(
-            commits
-                .iter()
-                .map(|(topic_partition, end, ledger)| (*topic_partition, *end, if with_ledger { ledger } else { "" })),
-        )
-    };
-    match attempt(true).or_else(|_| attempt(false)) {
+    match commit_afresh(client, &commits) {
         // Another member got there first.
         Err(error) if error.is_group_in_use() => Ok(()),
         result => {
             result.inspect(|()| tracing::info!(partitions = commits.len(), "a new group: starting from the log's end"))
         }
     }
+}
+
+/// For a group with no members: commits these places, with nothing settled past them.
+pub(super) fn commit_afresh(client: &Client, commits: &[(&TopicPartition, Bookmark, Identity)]) -> Result<(), Error> {
+    let ledgers: Vec<_> = commits.iter().map(|(_, at, identity)| ledger::encode(*identity, at.offset, std::iter::empty())).collect();
+    let attempt = |with_ledger| {
+        let commits = commits.iter().zip(&ledgers);
+        client.commit_now(commits.map(|(&(name, at, _), ledger)| (name, at, if with_ledger { ledger } else { "" })))
+    };
+    attempt(true).or_else(|_| attempt(false))
 }
 
 /// Each partition's commit, and the identity that its ledger must have.

@@ -99,9 +99,9 @@ impl Jobs {
         self.report(Event::Decoded(vec![(ticket, result)]));
     }
 
-    fn rereading<T>(&self, source: &TopicPartition, work: impl FnOnce(&mut Reread) -> T) -> T {
+    pub fn rereading<T>(&self, source: &TopicPartition, work: impl FnOnce(&mut Reread) -> T) -> T {
         let mut cursor = self.rereader.open(source);
-        work(&mut |offset| View::reread(self.replay.as_ref(), offset, &mut |offset| cursor.read(offset)))
+        work(&mut |offset| View::reread(self.replay.as_ref(), source, offset, &mut |offset| cursor.read(offset)))
     }
 
     pub fn dead_letter(self: &Arc<Self>, letter: DeadLetter) {

@@ -17,20 +17,21 @@ pub(super) fn log(notice: &Notice, app: &App) {
                 Happened::DeadLettered(reason) => ("a message went to the dead-letter topic", Some(reason.name())),
                 Happened::DeadLetterFailed => ("a dead letter was not written; the commit holds until it is", None),
                 Happened::Discarded(reason) => ("a message was settled without being delivered", Some(reason.name())),
-                Happened::LeftPending => ("a message failed in this replay", None),
+                Happened::FailedInReplay => ("a message failed in this replay", None),
             };
             let (topic, partition, error) =
                 (&*topic_partition.topic, topic_partition.partition, Some(&**error).filter(|error| !error.is_empty()));
             // Nothing else tells of these records, so none of their lines is left out.
-            if !matches!(happened, Happened::LeftPending | Happened::Discarded(_)) && !may_log(what) {
+            if !matches!(happened, Happened::FailedInReplay | Happened::Discarded(_)) && !may_log(what) {
                 return;
             }
+            let id = topic_partition.at(*offset);
             let chunks = (!chunk_offsets.is_empty()).then(|| spans(chunk_offsets));
             match happened {
                 Happened::Held | Happened::DeadLetterFailed => {
-                    error!(topic, partition, offset, attempts, error, "{what}")
+                    error!(%id, topic, partition, offset, attempts, error, "{what}")
                 }
-                _ => warn!(topic, partition, offset, chunks, attempts, reason, error, "{what}"),
+                _ => warn!(%id, topic, partition, offset, chunks, attempts, reason, error, "{what}"),
             }
         }
         Notice::Outage(OutageStatus { of, latest, advice }) if may_log("outage") => {

@@ -13,14 +13,14 @@ use tokio::time::{Instant, Sleep};
 use super::event::{Event, waker};
 use super::jobs::Jobs;
 use super::reading::{Reader, check};
+use super::setup::Mode;
 use super::steering::{Change, Steering};
 use super::{notices, setup};
 use crate::app::{App, Workers};
 use crate::config::Settings;
-use crate::engine::{Action, Commit, CommitResult, Engine, Time};
+use crate::engine::{Action, Commit, CommitResult, Engine, Outcome, Settlement, Time};
 use crate::intake::Intake;
-use crate::kafka::{self, Connector, Consumer, Position, Rebalance};
-use crate::replay::Replay;
+use crate::kafka::{self, Connector, Consumer, Position, Rebalance, epoch_millis};
 use crate::telemetry::{Metrics, may_log, summarise_repeats};
 
 /// The loop turns at least this often, which keeps the group's poll interval.
@@ -34,8 +34,12 @@ pub(super) struct Pipeline {
     pub app: Arc<App>,
     pub jobs: Arc<Jobs>,
     pub metrics: Metrics,
-    /// The consumer that commits: the group's member, or a replay's.
-    committer: Option<Steering>,
+    /// The dead letters that the app has taken, for the owner to take away.
+    pub replayed: Vec<Settlement>,
+    /// In an inspection, each `Send` and `Produce`, for the owner to answer.
+    pub kept: Option<Vec<Action>>,
+    /// The group's member.
+    member: Option<Steering>,
     /// A change that a consumer could not make.
     failure: Option<anyhow::Error>,
     /// For the owner to answer, in order.
@@ -53,20 +57,23 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(settings: &Settings, connector: &Arc<Connector>, replay: Option<&Replay>) -> anyhow::Result<Self> {
+    pub fn new(settings: &Settings, connector: &Arc<Connector>, mode: Mode) -> anyhow::Result<Self> {
+        let replay = mode.replay();
         let app = Arc::new(App::new(settings, replay)?);
         let (sender, events) = unbounded_channel();
         let jobs = Arc::new(Jobs::new(settings, connector, replay.cloned(), sender.clone()));
         let intake = Intake { routes: app.routes.clone(), assembler: jobs.assembler.clone(), replay: replay.cloned() };
         Ok(Self {
-            engine: Engine::new(setup::rules(settings, app.targets.len(), replay), fastrand::u64(..)),
+            engine: Engine::new(setup::rules(settings, app.targets.len(), mode), fastrand::u64(..)),
             reader: Reader::new(settings, connector.clone(), intake, sender.clone()),
             jobs,
             workers: Workers::new(app.clone(), sender.clone()),
             sender,
             app,
-            metrics: Metrics::new()?,
-            committer: None,
+            metrics: Metrics::new(settings.app.timeout.0)?,
+            replayed: Vec::new(),
+            kept: matches!(mode, Mode::Inspection(_)).then(Vec::new),
+            member: None,
             failure: None,
             rebalances: VecDeque::new(),
             now: Time::ZERO,
@@ -78,24 +85,24 @@ impl Pipeline {
         })
     }
 
-    /// Sets the consumer that commits. There is a fetcher for as long as there is one.
+    /// Sets the group's member. There is a fetcher for as long as there is one.
     pub fn set_consumer(&mut self, consumer: Option<Arc<Consumer>>) {
         self.engine.handle_commit(|_| CommitResult::Refused, self.now);
         self.reader.reset(consumer.is_some());
-        self.committer = consumer.map(Steering::new);
+        self.member = consumer.map(Steering::new);
         self.failure = None;
         self.rebalances.clear();
         self.control_waiting = true;
     }
 
     pub fn consumer(&self) -> Option<&Arc<Consumer>> {
-        self.committer.as_ref().map(Steering::consumer)
+        self.member.as_ref().map(Steering::consumer)
     }
 
     /// For that consumer.
     pub fn change(&mut self, change: Change) {
-        if let Some(committer) = &mut self.committer {
-            committer.push(change);
+        if let Some(member) = &mut self.member {
+            member.push(change);
         }
     }
 
@@ -132,7 +139,7 @@ impl Pipeline {
         if std::mem::take(&mut self.control_waiting) {
             for consumer in [self.consumer(), self.reader.fetcher.consumer()].map(Option::<&_>::cloned).iter().flatten()
             {
-                while let Some(event) = consumer.poll_control() {
+                while let Some(event) = consumer.poll_control(Duration::ZERO) {
                     self.handle_control(event)?;
                 }
             }
@@ -151,8 +158,21 @@ impl Pipeline {
                 self.engine.handle_idle(self.now);
             }
             self.act_on_all();
+            self.note_settlements();
             if read >= TURN_BYTES || !self.wants_records() || has_run_dry && !self.reader.prefetch.has_ready() {
                 return Ok(());
+            }
+        }
+    }
+
+    fn note_settlements(&mut self) {
+        let mut date = None;
+        for settlement in self.engine.drain_settlements() {
+            if let Some(timestamp) = settlement.timestamp {
+                self.metrics.settled(*date.get_or_insert_with(epoch_millis) - timestamp);
+            }
+            if settlement.original_place.is_some() && settlement.outcome == Outcome::Delivered {
+                self.replayed.push(settlement);
             }
         }
     }
@@ -164,7 +184,7 @@ impl Pipeline {
     /// Waits for something to happen, and tells the engine. It may be cancelled.
     pub async fn wait(&mut self) {
         self.reader.steer(&self.engine, self.now);
-        self.committer.iter_mut().for_each(|committer| committer.begin(&self.sender));
+        self.member.iter_mut().for_each(|member| member.begin(&self.sender));
         let read_at = self.wants_records().then(|| self.reader.next_read_at(self.now)).flatten();
         let mut event = None;
         if read_at.is_some_and(|time| time <= self.now) {
@@ -191,8 +211,8 @@ impl Pipeline {
         match event {
             Event::Wake => self.control_waiting = true,
             Event::Steered(consumer, result) => {
-                let is_committer = self.committer.as_mut().is_some_and(|committer| committer.finish(&consumer));
-                if is_committer || self.reader.fetcher.steered(&consumer) {
+                let is_member = self.member.as_mut().is_some_and(|member| member.finish(&consumer));
+                if is_member || self.reader.fetcher.steered(&consumer) {
                     self.failure = self.failure.take().or(result.err());
                 }
             }
@@ -202,7 +222,7 @@ impl Pipeline {
             }
             Event::Answered(answered) => {
                 self.workers.release(&answered);
-                self.metrics.answered(&answered.answer, self.now - answered.request.sent_at);
+                self.metrics.answered(&answered.request, &answered.answer, answered.status, self.now);
                 self.engine.handle_answer(answered.request, &answered.answer, self.now);
             }
             Event::Decoded(results) => {
@@ -229,6 +249,7 @@ impl Pipeline {
 
     fn act(&mut self, action: Action) {
         match action {
+            Action::Send(_) | Action::Produce(_) if let Some(kept) = &mut self.kept => kept.push(action),
             Action::Send(request) => self.workers.send(request),
             Action::Decode(messages) => self.jobs.decode(messages),
             Action::Produce(letter) => self.jobs.dead_letter(*letter),
@@ -236,6 +257,8 @@ impl Pipeline {
             Action::Pause(id) => self.reader.prefetch.set_stopped(id, true),
             Action::Resume(id) => self.reader.prefetch.set_stopped(id, false),
             Action::Seek(id) => self.reader.prefetch.seek(id),
+            // What an inspection gives up is shown with its defect, and goes to no topic.
+            Action::Notify(_) if self.kept.is_some() => {}
             Action::Notify(notice) => notices::log(&notice, &self.app),
         }
     }

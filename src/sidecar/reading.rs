@@ -28,6 +28,7 @@ pub(super) struct Reader {
     assignment: Assignment,
     /// Since when records have waited for the disk.
     disk_behind_since: Option<Time>,
+    records_read: u64,
     expired_records: u64,
     events: UnboundedSender<Event>,
 }
@@ -50,6 +51,7 @@ impl Reader {
             prefetch: Prefetch::new(settings.buffer.size.0, fixed_fetch_size(&settings.kafka)),
             assignment: Assignment::default(),
             disk_behind_since: None,
+            records_read: 0,
             expired_records: 0,
             events,
         }
@@ -57,6 +59,10 @@ impl Reader {
 
     pub fn assignment(&self) -> &Assignment {
         &self.assignment
+    }
+
+    pub fn records_read(&self) -> u64 {
+        self.records_read
     }
 
     /// Offsets that retention removed before they were read.
@@ -206,6 +212,7 @@ impl Reader {
         if offset >= end {
             return self.stop_reading(id, engine, now);
         }
+        self.records_read += 1;
         let mut is_disk_behind = false;
         let arrival =
             self.intake.arrival(&entry.topic_partition, incoming, engine, |part| is_disk_behind = self.store(part));

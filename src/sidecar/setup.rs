@@ -5,11 +5,30 @@ use std::time::Duration;
 
 use crate::config::{ChunkSetting, Format, Settings};
 use crate::engine::{GiveUp, Rules};
+use crate::kafka::{Client, Topic};
 use crate::payload::{Assembler, ChunkFormat, Store};
 use crate::replay::Replay;
 
 /// However small the buffer, a few thousand messages may be waiting for chunks.
 const MIN_PARTIALS_SIZE: u64 = 4 << 20;
+
+/// What a pipeline is for.
+#[derive(Clone, Copy)]
+pub(super) enum Mode<'a> {
+    Member,
+    Replay(&'a Replay),
+    /// As a replay, but its requests and dead letters are kept for its owner to look at.
+    Inspection(&'a Replay),
+}
+
+impl<'a> Mode<'a> {
+    pub fn replay(self) -> Option<&'a Replay> {
+        match self {
+            Self::Member => None,
+            Self::Replay(replay) | Self::Inspection(replay) => Some(replay),
+        }
+    }
+}
 
 pub(super) fn assembler(settings: &Settings) -> Arc<Assembler> {
     let Settings { payload, buffer, .. } = settings;
@@ -28,7 +47,8 @@ pub(super) fn chunk_format(settings: &Settings) -> ChunkFormat {
     }
 }
 
-pub(super) fn rules(settings: &Settings, endpoints: usize, replay: Option<&Replay>) -> Rules {
+pub(super) fn rules(settings: &Settings, endpoints: usize, mode: Mode) -> Rules {
+    let replay = mode.replay();
     let Settings { app, workers, retry, payload, .. } = settings;
     let batches = app.format == Format::Json;
     Rules {
@@ -50,18 +70,31 @@ pub(super) fn rules(settings: &Settings, endpoints: usize, replay: Option<&Repla
         max_backoff: settings.max_backoff(),
         // A replay loses nothing by giving up, and all of its messages may well be bad.
         outage_after: if replay.is_some() { usize::MAX } else { retry.outage_after },
-        give_up: match settings.dead_letter.topic {
-            _ if replay.is_some() => GiveUp::LeavePending,
-            Some(_) => GiveUp::DeadLetter,
-            None => GiveUp::Never,
+        give_up: match (mode, &settings.dead_letter.topic) {
+            (Mode::Replay(_), _) => GiveUp::Report,
+            (Mode::Inspection(_), _) | (Mode::Member, Some(_)) => GiveUp::DeadLetter,
+            (Mode::Member, None) => GiveUp::Never,
         },
         buffer_size: settings.buffer.size.0,
         partials_size: settings.buffer.size.0.max(MIN_PARTIALS_SIZE),
         max_size: payload.max_size.0,
         chunk_timeout: payload.chunks.timeout.0,
         chunk_ids_repeat: chunk_format(settings).ids_repeat(),
-        commits: replay.is_none_or(|replay| replay.progress_group().is_some()),
+        commits: replay.is_none(),
         commit_interval: settings.commit.interval.0,
         drain_timeout: settings.drain_timeout(),
     }
+}
+
+/// Blocks. The topic that a command names, or else those of `kafka.topics`.
+pub(super) fn topics(settings: &Settings, client: &Client, named: Option<&str>) -> anyhow::Result<Vec<Topic>> {
+    if let Some(name) = named {
+        return Ok(vec![client.topic(name)?]);
+    }
+    let subscription = client.subscription(&settings.kafka.topics)?;
+    for (topic, error) in &subscription.unreadable {
+        tracing::warn!("topic {topic}: {error}");
+    }
+    anyhow::ensure!(!subscription.readable.is_empty(), "kafka.topics comes to no topic that can be read");
+    Ok(subscription.readable)
 }

@@ -1,17 +1,26 @@
 //! Prometheus metrics. All but the requests' are made at each scrape from a snapshot, so that they cost nothing in
 //! between and a revoked partition's series go with it.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::StatusCode;
 use prometheus::core::Collector;
 use prometheus::local::LocalHistogram;
 use prometheus::{GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Answer, Class, Counts, EndpointStatus, OutageStatus, PartitionStatus};
+use crate::engine::{Answer, Class, Counts, EndpointStatus, OutageStatus, PartitionStatus, Request, Time};
 use crate::payload::Reason;
 
-const BUCKETS: [f64; 15] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
+const DURATION_BUCKETS: [f64; 15] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
+/// Those of these that lie below `app.timeout` follow, and then the timeout itself.
+const LONG_DURATION_BUCKETS: [f64; 8] = [120.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0, 7200.0, 21_600.0];
+const AGE_BUCKETS: [f64; 17] = [
+    0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21_600.0, 86_400.0, 604_800.0,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -46,32 +55,61 @@ struct Requests {
     failed: u64,
 }
 
+/// A histogram that takes no lock until it is scraped.
+#[derive(Clone, Debug)]
+struct Timings {
+    flushed: Histogram,
+    unflushed: LocalHistogram,
+}
+
+impl Timings {
+    fn new(name: &str, help: &str, buckets: Vec<f64>) -> prometheus::Result<Self> {
+        let flushed = Histogram::with_opts(HistogramOpts::from(about(name, help)).buckets(buckets))?;
+        Ok(Self { unflushed: flushed.local(), flushed })
+    }
+}
+
 /// What the sidecar counts beside the engine.
 #[derive(Clone, Debug)]
 pub struct Metrics {
-    durations: Histogram,
-    unflushed: LocalHistogram,
+    durations: Timings,
+    ages: Timings,
     requests: Requests,
+    /// By topic and status.
+    answers: BTreeMap<Arc<str>, BTreeMap<Option<StatusCode>, u64>>,
     rebalances: Rebalances,
 }
 
+fn duration_buckets(timeout: f64) -> Vec<f64> {
+    let long = LONG_DURATION_BUCKETS.into_iter().filter(|&bound| bound < timeout).chain([timeout]);
+    DURATION_BUCKETS.into_iter().chain(long.filter(|&bound| bound > 60.0)).collect()
+}
+
 impl Metrics {
-    pub fn new() -> prometheus::Result<Self> {
-        let about = HistogramOpts::new(
-            "outrigger_request_duration_seconds",
-            "Time from a request's start to its whole answer.",
-        );
-        let durations = Histogram::with_opts(about.buckets(BUCKETS.into()))?;
+    pub fn new(timeout: Duration) -> prometheus::Result<Self> {
+        let (buckets, help) = (duration_buckets(timeout.as_secs_f64()), "Time from a request's start to its whole answer.");
         Ok(Self {
-            unflushed: durations.local(),
-            durations,
+            durations: Timings::new("request_duration_seconds", help, buckets)?,
+            ages: Timings::new("record_age_seconds", "Time from a record's timestamp to its settling.", AGE_BUCKETS.into())?,
             requests: Requests::default(),
+            answers: BTreeMap::new(),
             rebalances: Rebalances::default(),
         })
     }
 
-    pub fn answered(&mut self, answer: &Answer, duration: Duration) {
-        self.unflushed.observe(duration.as_secs_f64());
+    pub fn settled(&mut self, age_millis: i64) {
+        self.ages.unflushed.observe(age_millis.max(0) as f64 / 1000.0);
+    }
+
+    pub fn forget_topics(&mut self, is_subscribed: impl Fn(&str) -> bool) {
+        self.answers.retain(|topic, _| is_subscribed(topic));
+    }
+
+    pub fn answered(&mut self, request: &Request, answer: &Answer, status: Option<StatusCode>, now: Time) {
+        self.durations.unflushed.observe((now - request.sent_at).as_secs_f64());
+        for topic in request.topics() {
+            *self.answers.entry(topic.clone()).or_default().entry(status).or_default() += 1;
+        }
         let count = match answer {
             Answer::Done | Answer::Partly(_) => &mut self.requests.done,
             Answer::Failed(failure) => match failure.class {
@@ -92,7 +130,8 @@ impl Metrics {
     }
 
     pub fn snapshot(&self) -> Self {
-        self.unflushed.flush();
+        self.durations.unflushed.flush();
+        self.ages.unflushed.flush();
         self.clone()
     }
 }
@@ -162,7 +201,8 @@ impl Snapshot {
     /// In Prometheus's text format.
     pub fn render(&self) -> prometheus::Result<String> {
         let page = Page(Registry::new());
-        page.add(self.metrics.durations.clone())?;
+        page.add(self.metrics.durations.flushed.clone())?;
+        page.add(self.metrics.ages.flushed.clone())?;
         #[cfg(target_os = "linux")]
         page.0.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         self.add_counters(&page)?;
@@ -180,6 +220,10 @@ impl Snapshot {
         let Requests { done, rejected, later, failed } = self.metrics.requests;
         let requests = [(["done"], done), (["rejected"], rejected), (["later"], later), (["failed"], failed)];
         page.counters("requests_total", "Requests, by the class of their answer.", ["class"], requests)?;
+        let answers = self.metrics.answers.iter().flat_map(|(topic, counts)| {
+            counts.iter().map(|(status, &count)| ([&**topic, status.as_ref().map_or("none", StatusCode::as_str)], count))
+        });
+        page.counters("answers_total", "Requests, by topic and status code.", ["topic", "code"], answers)?;
         let dead_letters =
             Reason::ALL.map(|reason| ([reason.name()], counts.dead_letters.get(&reason).copied().unwrap_or(0)));
         page.counters("dead_letters_total", "Messages dead-lettered.", ["reason"], dead_letters)?;

@@ -102,6 +102,7 @@ impl World {
             }
         }
         self.hand_over(index);
+        self.nodes[index].engine.drain_settlements().for_each(drop);
         // It walks every pending message, so the few runs with thousands of them check less often.
         if self.plan.messages.len() < 1000 || self.random.u32(..1000) == 0 {
             self.nodes[index].engine.check_invariants();

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 
-use super::check::{is_json, is_json_stream, is_json_type};
+use super::check::{is_json, is_json_body, is_json_type};
 use crate::app::format::Context;
 use crate::app::headers::own_content_type;
 use crate::engine::Parcel;
@@ -109,7 +109,7 @@ impl Batch {
                 Some(&loaded)
             }
         };
-        let embedded = typed_json && small.map_or_else(|| is_json_stream(body), |bytes| Ok(is_json(bytes)))?;
+        let embedded = typed_json && small.map_or_else(|| is_json_body(body), |bytes| Ok(is_json(bytes)))?;
         self.raw(if embedded { ",\"value\":" } else { ",\"value_base64\":\"" });
         match (small, embedded) {
             (Some(bytes), true) if bytes.len() > MAX_COPIED => self.stream([Frame::Bytes(bytes.clone())], body.size()),

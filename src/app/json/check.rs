@@ -23,7 +23,7 @@ pub(super) fn is_json(value: &[u8]) -> bool {
 }
 
 /// The same for a body of any size, in fixed memory.
-pub(super) fn is_json_stream(body: &Body) -> io::Result<bool> {
+pub fn is_json_body(body: &Body) -> io::Result<bool> {
     let mut guard = Guard {
         input: body.reader(),
         unfinished: Vec::new(),

@@ -8,6 +8,8 @@ use std::io;
 
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 
+pub use check::is_json_body;
+
 use super::format::{Context, Format};
 use super::headers::Headers;
 use crate::engine::{Answer, Parcel};

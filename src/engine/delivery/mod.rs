@@ -697,11 +697,11 @@ impl Delivery {
                     self.messages.set_state(ticket, State::Running(Step::Produce));
                     return Some(Action::Produce(Box::new(dead_letter)));
                 }
-                (GiveUp::LeavePending, _) => (Happened::LeftPending, Outcome::LeftPending),
+                (GiveUp::Report, _) => (Happened::FailedInReplay, Outcome::FailedInReplay),
                 (_, Reason::Orphan) => (Happened::Discarded(Reason::Orphan), Outcome::Orphan),
                 (_, reason) => (Happened::Discarded(reason), Outcome::Skipped),
             };
-            self.counts.failed_in_replay += u64::from(outcome == Outcome::LeftPending);
+            self.counts.failed_in_replay += u64::from(outcome == Outcome::FailedInReplay);
             self.report(ticket, happened);
             self.settle(ticket, outcome, now);
         }

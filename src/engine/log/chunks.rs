@@ -213,7 +213,7 @@ impl Chunks {
     pub fn add(&mut self, id: PartialId, chunk: &Chunk, mut part: Part, envelope: Envelope, now: Time) -> bool {
         let partial = &mut self.partials[id];
         // Chunk 0 has the message's headers, and the last to come has its timestamp.
-        partial.envelope.passed_over = envelope.passed_over;
+        partial.envelope.is_passed_over = envelope.is_passed_over;
         if chunk.index == 0 {
             partial.envelope = envelope;
         }

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use slotmap::SlotMap;
 
-use crate::engine::events::{Action, Arrival, Bookmark, CommitResult, Envelope, Happened, Notice, Outcome, Shape};
+use crate::engine::events::{Action, Arrival, Bookmark, CommitResult, Envelope, Happened, Notice, Outcome, Settlement, Shape};
 use crate::engine::handoff::{Demand, FromLog, Message, Tries};
 use crate::engine::ids::{PartitionId, Ticket, Time};
 use crate::engine::rules::{GiveUp, Rules};
@@ -54,6 +54,9 @@ struct Claim {
     charge: u64,
     /// The name by which repeats of its chunks are known.
     remembered_as: Option<Box<Name>>,
+    /// For its `Settlement`.
+    original_place: Option<Arc<TopicPartition>>,
+    coordinates: (i64, Option<i64>),
 }
 
 impl Claim {
@@ -75,6 +78,7 @@ pub(super) struct Log {
     flow: Flow,
     commits: Commits,
     tallies: Tallies,
+    settlements: Vec<Settlement>,
     news: VecDeque<FromLog>,
     notices: VecDeque<Notice>,
 }
@@ -92,6 +96,7 @@ impl Log {
             flow: Flow::default(),
             commits: Commits::new(rules.commit_interval),
             tallies: Tallies::default(),
+            settlements: Vec::new(),
             news: VecDeque::new(),
             notices: VecDeque::new(),
             rules,
@@ -171,7 +176,6 @@ impl Log {
             match *holder {
                 Holder::Message(ticket) => drop(self.claims.remove(ticket)),
                 Holder::Partial(partial) => drop(self.chunks.end(partial)),
-                Holder::Nobody => {}
             }
         }
     }
@@ -293,11 +297,13 @@ impl Log {
         // What a route drops, it would drop again, so its repeats stay repeats.
         let remembered_as = remembered_as.filter(|_| envelope.route.is_some()).map(Box::new);
         let charge = self.budget.charge(id, &content);
-        let ticket = self.claims.insert(Claim { partition: id, first_offset, more_offsets, charge, remembered_as });
+        let (original_place, coordinates) = (envelope.original_place.clone(), content.coordinates());
+        let claim = Claim { partition: id, first_offset, more_offsets, charge, remembered_as, original_place, coordinates };
+        let ticket = self.claims.insert(claim);
         let partition = &mut self.partitions[id];
         self.claims[ticket].offsets().for_each(|offset| partition.hold(offset, Holder::Message(ticket)));
-        let (Some(route), None) = (envelope.route, envelope.passed_over) else {
-            self.redeem(ticket, envelope.passed_over.unwrap_or(Outcome::Dropped));
+        let Some(route) = envelope.route.filter(|_| !envelope.is_passed_over) else {
+            self.redeem(ticket, Outcome::Dropped);
             return;
         };
         let message = Message {
@@ -317,9 +323,9 @@ impl Log {
         self.news.push_back(FromLog::Admit(ticket, message, tries));
     }
 
-    /// Keeps a message's tries for the next owner. A replay's begin afresh each time.
+    /// Keeps a message's tries for the next owner.
     pub fn note_tries(&mut self, ticket: Ticket, Tries { attempts, waits, next_at }: Tries, now: Time) {
-        let Some(claim) = self.claims.get(ticket).filter(|_| self.rules.give_up != GiveUp::LeavePending) else {
+        let Some(claim) = self.claims.get(ticket) else {
             return;
         };
         let is_worth_storing = attempts > 0 || next_at > now + SHORTEST_STORED_WAIT;
@@ -341,14 +347,17 @@ impl Log {
         let claim = self.claims.remove(ticket)?;
         let partition = &mut self.partitions[claim.partition];
         for offset in claim.offsets() {
-            match outcome {
-                Outcome::LeftPending => partition.hold(offset, Holder::Nobody),
-                _ => partition.settle(offset),
-            }
+            partition.settle(offset);
             self.tallies.add(claim.partition, outcome);
         }
         self.budget.refund(claim.partition, claim.charge);
+        let (source, (offset, timestamp)) = (partition.name().partition, claim.coordinates);
+        self.settlements.push(Settlement { outcome, source, original_place: claim.original_place, offset, timestamp });
         Some(claim.partition)
+    }
+
+    pub fn drain_settlements(&mut self) -> impl Iterator<Item = Settlement> {
+        self.settlements.drain(..)
     }
 
     /// From now on, chunks that are the same as this message's are a new message.
@@ -369,7 +378,7 @@ impl Log {
                 let holder = self.partitions[id].offsets().holder(offset);
                 Ok(if let Some(&Holder::Message(ticket)) = holder { Some(ticket) } else { None })
             }
-            Some(Holder::Nobody) | None => Err("no record is pending at that offset"),
+            None => Err("no record is pending at that offset"),
         }
     }
 
@@ -447,9 +456,8 @@ impl Log {
         if self.budget.is_over_share(id, demand.history_size()) {
             return Some(Stop::BufferFull);
         }
-        // A full ledger must not stop reading when the chunks that would empty it lie ahead, nor in a replay, where what
-        // is left pending never leaves it.
-        let ledger_binds = !self.chunks.awaits_chunks(id) && self.rules.give_up != GiveUp::LeavePending;
+        // A full ledger must not stop reading when the chunks that would empty it lie ahead.
+        let ledger_binds = self.rules.commits && !self.chunks.awaits_chunks(id);
         let is_stalled = demand.load(id).advancing == 0;
         (ledger_binds && self.partitions[id].ledger_is_full(is_stalled)).then_some(Stop::LedgerFull)
     }
@@ -585,7 +593,6 @@ impl Log {
             let status = partition.status(id, |offset, holder| match holder {
                 Holder::Message(ticket) => describe(ticket, offset),
                 Holder::Partial(partial) => Some(self.chunks.describe(partial, offset, now)),
-                Holder::Nobody => None,
             });
             let stop = self.flow.stop_of(id);
             let has_enough = partition.has_unread() && !self.wants_records(demand);

@@ -17,8 +17,6 @@ use crate::payload::TopicPartition;
 pub(super) enum Holder {
     Message(Ticket),
     Partial(PartialId),
-    /// Nothing does: a replay has left it for the next one.
-    Nobody,
 }
 
 /// What a record, or the log's end, turns out to be. A `gap` holds the offsets that reading jumped over.
@@ -320,7 +318,7 @@ mod tests {
     fn a_log_that_ends_inside_the_ledger_is_read_again_from_the_lowest_pending_offset() {
         let mut partition = heir(None);
         assert!(is_new(&mut partition, 10, 0));
-        partition.hold(10, Holder::Nobody);
+        partition.hold(10, Holder::Message(Ticket::default()));
         assert_eq!(partition.reach_end(60), Found::Cut { from: Some(10) });
     }
 
@@ -342,7 +340,7 @@ mod tests {
             (heir, metadata[..3].to_owned())
         };
         assert!(is_new(&mut partition, 10, 0));
-        partition.hold(10, Holder::Nobody);
+        partition.hold(10, Holder::Message(Ticket::default()));
         partition.note_retry(10, Some(retry));
         let (mut second, version) = next_owner(&mut partition);
         assert_eq!((second.retry_of(10), &*version), (Some(retry), "or2"));

@@ -19,6 +19,7 @@ use super::findings::{Finding, examine_cluster, examine_spill};
 use super::group;
 use super::pipeline::Pipeline;
 use super::publish::Publisher;
+use super::setup::Mode;
 use super::steering::Change;
 use super::survey::Survey;
 use crate::admin::{Command, Drain, Handle, Pulse};
@@ -108,7 +109,7 @@ pub struct Member {
 impl Member {
     pub fn new(settings: Arc<Settings>) -> anyhow::Result<(Self, Handle)> {
         let connector = Connector::new(&settings);
-        let mut pipeline = Pipeline::new(&settings, &connector, None)?;
+        let mut pipeline = Pipeline::new(&settings, &connector, Mode::Member)?;
         if settings.workers.paused {
             pipeline.engine.pause();
         }

@@ -76,6 +76,7 @@ impl Member {
         self.pipeline.engine.set_group_partitions(subscription.topic_partitions().len());
         let names = subscription.names();
         self.pipeline.engine.forget_topics(|topic| names.contains(topic));
+        self.pipeline.metrics.forget_topics(|topic| names.contains(topic));
         if names != self.subscribed {
             if names.is_empty() {
                 self.joining_since = Some(self.pipeline.now());

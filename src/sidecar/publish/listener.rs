@@ -15,10 +15,11 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::publisher::{PublishError, Publisher};
+use crate::app::Span;
 use crate::app::headers::to_record;
 use crate::config::{Listen, TopicPattern};
 use crate::net::{Crowd, Listener, Response, json, text};
-use crate::payload::{AssemblyError, BLOCK, Body, Defect, Reason, Record, SendError, Spool};
+use crate::payload::{AssemblyError, BLOCK, Body, Defect, MessageId, Reason, Record, SendError, Spool, TopicPartition};
 use crate::sidecar::blocking::blocking;
 
 /// For each kind of work that blocks.
@@ -79,7 +80,21 @@ impl Server {
         }
     }
 
-    async fn publish(&self, topic: &str, head: Record, upload: Incoming) -> Result<Response, PublishError> {
+    async fn publish(&self, topic: &str, mut head: Record, upload: Incoming) -> Result<Response, PublishError> {
+        let span = Span::send(topic, &mut head);
+        let written = self.write(topic, head, upload).await;
+        if let Some(span) = span {
+            span.end_send(written.as_ref().map(|(id, _)| id.as_ref()).map_err(ToString::to_string));
+        }
+        let (id, chunks) = written?;
+        self.publisher.published.fetch_add(1, Relaxed);
+        let (partition, offset) = id.as_ref().map(|id| (id.topic_partition.partition, id.offset)).unzip();
+        let id = id.map(|id| id.to_string());
+        Ok(json(&serde_json::json!({"id": id, "topic": topic, "partition": partition, "offset": offset, "chunks": chunks})))
+    }
+
+    /// Gives the message's id and the number of its records.
+    async fn write(&self, topic: &str, head: Record, upload: Incoming) -> Result<(Option<MessageId>, u64), PublishError> {
         let publisher = self.publisher.clone();
         let body = self.receive(upload).await?;
         let size = body.size();
@@ -99,9 +114,8 @@ impl Server {
                 queued.await?
             }
         };
-        let (partition, offset) = sending.acknowledged().await?.unzip();
-        self.publisher.published.fetch_add(1, Relaxed);
-        Ok(json(&serde_json::json!({"topic": topic, "partition": partition, "offset": offset, "chunks": records})))
+        let id = |(partition, offset)| TopicPartition { topic: topic.into(), partition }.at(offset);
+        Ok((sending.acknowledged().await?.map(id), records))
     }
 
     /// Keeps the body in memory while the budget has room for it, and in the spill otherwise.

@@ -1,0 +1,96 @@
+//! Delivers a stretch of a topic, or dead letters, to the app.
+
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+
+use super::bounds::{self, Bounds};
+use super::letters::{DeadLetters, Letter};
+use super::run::Run;
+use crate::config::Settings;
+use crate::engine::{Settlement, Time};
+use crate::kafka::{Connector, Consumer};
+use crate::payload::Encoding;
+use crate::payload::mark::{State, Subject};
+use crate::replay::{Filter, Replay};
+use crate::sidecar::setup::{self, Mode};
+use crate::sidecar::signal::stop_signal;
+
+/// How often the letters that the app has taken are marked. A crash repeats those since.
+const MARK_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub struct Summary {
+    pub delivered: u64,
+    pub failed: u64,
+    /// Why it stopped before the end, if it did.
+    pub cut_short: Option<&'static str>,
+}
+
+pub async fn replay_stretch(settings: &Settings, topic: &str, filter: Filter) -> anyhow::Result<Summary> {
+    let consumer = Consumer::reader(&Connector::new(settings), &settings.kafka.group, || ())?;
+    let bounds = bounds::between(&consumer.client, topic, bounds::with_margin(&filter.times, settings))?;
+    drop(consumer);
+    deliver(settings, &Replay::stretch(filter), bounds, None).await
+}
+
+/// The topic must be locked. A `body` stands in for that of the only letter.
+pub async fn replay_letters(topic: &DeadLetters<'_>, letters: &[Letter], body: Option<&[u8]>) -> anyhow::Result<Summary> {
+    let (mut settings, mut mended) = (topic.settings.clone(), None);
+    if let (Some(body), [letter]) = (body, letters) {
+        mended = Some(setup::assembler(&settings).with_value(&topic.show(letter).await?.message.head, body));
+        settings.payload.encoding = Encoding::None;
+    }
+    let (replay, bounds) = topic.replay_of(letters, mended);
+    deliver(&settings, &replay, bounds, Some(topic)).await
+}
+
+/// Goes on until all is done, or a signal comes.
+async fn deliver(
+    settings: &Settings,
+    replay: &Replay,
+    bounds: Bounds,
+    letters: Option<&DeadLetters<'_>>,
+) -> anyhow::Result<Summary> {
+    let mut stop = std::pin::pin!(stop_signal()?);
+    let mut run = Run::start(settings, Mode::Replay(replay), bounds, "replaying")?;
+    run.pipeline.app.check_ready().await?;
+    let (mut marking, mut app_seen) = (JoinSet::new(), Time::ZERO);
+    let mut mark_timer = tokio::time::interval(MARK_INTERVAL);
+    let ended = loop {
+        match run.turn() {
+            Ok(false) => {}
+            done => break done.map(|_| None),
+        }
+        if run.pipeline.engine.endpoints().all(|endpoint| endpoint.available) {
+            app_seen = run.pipeline.now();
+        }
+        if run.pipeline.now() > app_seen + settings.app.timeout.0 {
+            break Ok(Some("the app cannot be reached"));
+        }
+        if run.is_kafka_silent() || letters.is_some_and(|letters| !letters.is_locked()) {
+            break Ok(Some("Kafka does not answer"));
+        }
+        tokio::select! {
+            () = &mut stop => break Ok(Some("it was stopped")),
+            _ = mark_timer.tick(), if marking.is_empty() => mark_replayed(&mut run, letters, &mut marking),
+            Some(marked) = marking.join_next() => if let Err(error) = marked? { break Err(error) },
+            () = run.pipeline.wait() => {}
+        }
+    };
+    let drained = run.drain().await;
+    mark_replayed(&mut run, letters, &mut marking);
+    marking.join_all().await.into_iter().collect::<anyhow::Result<()>>().and(drained)?;
+    let counts = run.pipeline.engine.counts().messages;
+    Ok(Summary { delivered: counts.delivered, failed: counts.failed_in_replay, cut_short: ended? })
+}
+
+fn mark_replayed(run: &mut Run, letters: Option<&DeadLetters>, marking: &mut JoinSet<anyhow::Result<()>>) {
+    let subject = |Settlement { source, original_place, offset, timestamp, .. }| {
+        Some((source, Subject { id: original_place?.at(offset), timestamp }))
+    };
+    if let Some(letters) = letters {
+        let subjects = run.pipeline.replayed.drain(..).filter_map(subject).collect();
+        marking.spawn(letters.marks.clone().write(State::Replayed, subjects));
+    }
+}

@@ -1,0 +1,126 @@
+//! Sends spans by OTLP over HTTP, if the standard variables name an endpoint.
+//!
+//! OpenTelemetry's SDK reads the other variables. It queues a bounded number of spans, drops the rest, and exports on a
+//! thread of its own.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use opentelemetry::InstrumentationScope;
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_http::{HttpClient, HttpError, Request, Response};
+use opentelemetry_otlp::{SpanExporter, WithHttpConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
+
+use super::log::may_log;
+use crate::config::Url;
+use crate::net::Target;
+
+/// How long a stop waits for the collector.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
+/// So that each record of a batch has its link, where the SDK would keep 128.
+const MAX_LINKS: u32 = 10_000;
+
+static SPANS: OnceLock<(SdkTracerProvider, SdkTracer)> = OnceLock::new();
+
+/// `None` unless spans are on.
+pub fn tracer() -> Option<&'static SdkTracer> {
+    SPANS.get().map(|(_, tracer)| tracer)
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+fn exporter_variable(name: &str) -> Option<String> {
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+}
+
+/// The variables are often set for a whole pod, so those that cannot be obeyed cost only the spans.
+pub fn start_spans() {
+    let is_off = variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        || variable("OTEL_TRACES_EXPORTER").is_some_and(|names| !names.to_lowercase().contains("otlp"));
+    if is_off || exporter_variable("ENDPOINT").is_none() {
+        return;
+    }
+    match provider() {
+        Ok(provider) => {
+            let scope = InstrumentationScope::builder("outrigger").with_version(env!("CARGO_PKG_VERSION")).build();
+            SPANS.get_or_init(|| (provider.clone(), provider.tracer_with_scope(scope)));
+        }
+        Err(error) => tracing::error!("no spans are sent: {error:#}"),
+    }
+}
+
+fn provider() -> anyhow::Result<SdkTracerProvider> {
+    anyhow::ensure!(
+        exporter_variable("PROTOCOL").is_none_or(|protocol| protocol.starts_with("http")),
+        "OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, with the collector's port for HTTP, usually 4318"
+    );
+    let endpoint = exporter_variable("ENDPOINT").unwrap_or_default();
+    let url: Url = endpoint.trim().parse().map_err(anyhow::Error::msg).context("OTEL_EXPORTER_OTLP_ENDPOINT")?;
+    let timeout = exporter_variable("TIMEOUT").and_then(|millis| millis.parse().ok()).unwrap_or(10_000);
+    let collector = Collector {
+        origin: Target::remote(&url, exporter_variable("CERTIFICATE").map(PathBuf::from).as_deref())
+            .context("OTEL_EXPORTER_OTLP_CERTIFICATE")?,
+        timeout: Duration::from_millis(timeout.min(3_600_000)),
+        runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+    };
+    let exporter = SpanExporter::builder().with_http().with_http_client(collector).build();
+    // Its complaint may quote the endpoint, with any secret in it.
+    let exporter = exporter.ok().context("OTEL_EXPORTER_OTLP_COMPRESSION must be gzip or none")?;
+    let is_named = variable("OTEL_SERVICE_NAME").is_some()
+        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|attributes| attributes.contains("service.name="));
+    let resource = if is_named { Resource::builder() } else { Resource::builder().with_service_name("outrigger") };
+    let mut provider = SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter);
+    if variable("OTEL_SPAN_LINK_COUNT_LIMIT").is_none() {
+        provider = provider.with_max_links_per_span(MAX_LINKS);
+    }
+    Ok(provider.build())
+}
+
+/// Blocks. The process ends without running destructors, so nothing else would send the last spans.
+pub fn flush_spans() {
+    if let Some((provider, _)) = SPANS.get()
+        && provider.shutdown_with_timeout(FLUSH_TIMEOUT).is_err()
+    {
+        tracing::warn!("the collector has not taken the last spans");
+    }
+}
+
+struct Collector {
+    origin: Target,
+    timeout: Duration,
+    /// The SDK's thread has none.
+    runtime: tokio::runtime::Runtime,
+}
+
+impl std::fmt::Debug for Collector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.origin.url)
+    }
+}
+
+#[async_trait::async_trait]
+impl HttpClient for Collector {
+    async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
+        let (head, body) = request.into_parts();
+        let target = self.origin.with_path_of(Url(head.uri))?;
+        let reply = self.runtime.block_on(target.fetch(head.method, head.headers, body.into(), self.timeout));
+        let trouble = match &reply {
+            Ok(reply) => (!reply.status.is_success()).then(|| format!("status {}", reply.status.as_u16())),
+            Err(error) => Some(format!("{error:#}")),
+        };
+        if let Some(error) = trouble.filter(|_| may_log("spans not taken")) {
+            tracing::warn!(url = %target.url, error, "the collector does not take spans, so they are dropped");
+        }
+        let reply = reply?;
+        let mut response = Response::new(reply.body.into());
+        (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
+        Ok(response)
+    }
+}
