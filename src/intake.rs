@@ -37,7 +37,13 @@ impl Intake {
         let TopicPartition { topic, partition } = original_place.as_deref().unwrap_or(source);
         let (key, route) = (record.key().map(KeyHash::of), self.routes.route(topic, &record));
         if route.is_none() && !is_passed_over {
-            tracing::debug!(id = format!("{topic}/{partition}/{}", record.offset), topic = &**topic, partition, offset = record.offset, "a route drops a record");
+            tracing::debug!(
+                id = format!("{topic}/{partition}/{}", record.offset),
+                topic = &**topic,
+                partition,
+                offset = record.offset,
+                "a route drops a record"
+            );
         }
         let format = &self.assembler.format;
         let chunk = match is_readable {

@@ -64,3 +64,16 @@ def test_a_pattern_means_the_same_under_both_protocols(kafka, app, sidecar):
     app.wait_requests(2 * len(records))
     refused = sidecar(start=False, kafka={"topics": ["^orders-("]}).cli("check", expect=2)
     assert "kafka.topics" in refused.stderr
+
+
+def test_a_slow_apps_backlog_on_one_partition_holds_up_no_other(kafka, topic, app, sidecar):
+    kafka.grow_topic(topic, 2)
+    kafka.produce(topic, numbered(30_000, partition=0))
+    app.handler = lambda _: Answer(delay=0.1)
+    sidecar(workers={"concurrency": 4})
+    app.wait_requests(20)
+
+    app.wait_delivered(kafka.produce(topic, numbered(1, partition=1)), timeout=60)
+
+    # One fetch holds thousands.
+    assert len(app.requests) < 1000

@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 from harness.app import Answer
-from harness.kafka import numbered
+from harness.kafka import Record, numbered
 from harness.kubernetes import LIBRARY, server
-from harness.util import ROOT, TOOLS, free_port, wait_until
+from harness.util import ROOT, TOOLS, free_port, now_ms, wait_until
 
 BIN = TOOLS / "prometheus" / "usr" / "bin"
 ALERTS = LIBRARY / "files" / "alerts.yaml"
@@ -69,6 +69,21 @@ def test_live_metrics_pass_promtool_and_are_those_of_the_manual(working):
     live = set(re.findall(r"^# TYPE outrigger_(\w+)", text, re.MULTILINE))
     tables = MANUAL.read_text().partition("\n## Metrics\n")[2]
     assert live == set(re.findall(r"^\| `(\w+)` \|", tables, re.MULTILINE))
+
+
+def test_answers_are_counted_by_topic_and_code_and_ages_from_the_records_timestamps(kafka, topic, working):
+    kafka.produce(topic, [Record(timestamp=now_ms() - 7_200_000)])
+    working.wait_metric("record_age_seconds_count", 21)
+
+    metrics = working.metrics()
+    assert [metrics.total("answers_total", topic=topic, code=code) for code in (200, 422)] == [20, 1]
+    assert [metrics.total("record_age_seconds_bucket", le=le) for le in (3600, 21600)] == [20, 21]
+
+
+def test_the_buckets_of_durations_reach_the_timeout(sidecar):
+    buckets = sidecar(app={"timeout": "15m"}).metrics().series("request_duration_seconds_bucket")
+
+    assert [labels["le"] for labels, _ in buckets][-6:] == ["60", "120", "300", "600", "900", "+Inf"]
 
 
 def test_each_alert_passes_its_unit_tests_and_has_an_entry_in_the_manual():

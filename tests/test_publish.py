@@ -65,7 +65,8 @@ def test_the_answer_comes_once_every_chunk_is_in_the_log(kafka, topic, publisher
     chunks = kafka.read(topic)
     last = chunks[-1]
     assert status == 200
-    assert json.loads(answer) == {"topic": topic, "partition": last.partition, "offset": last.offset, "chunks": 6}
+    place = {"topic": topic, "partition": last.partition, "offset": last.offset}
+    assert json.loads(answer) == place | {"id": "{topic}/{partition}/{offset}".format(**place), "chunks": 6}
     assert ends[last.partition] == len(chunks) == 6
     assert joined(chunks) == body
 

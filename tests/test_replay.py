@@ -138,3 +138,10 @@ def test_records_behind_an_open_transaction_are_said_to_be_left_out(kafka, topic
     producer.abort_transaction(30)
 
     assert "2 delivered" in done.stdout and "a transaction is open" in done.stderr
+
+
+def test_one_key_is_replayed_with_no_time_given(kafka, topic, app, sidecar):
+    records = kafka.produce(topic, numbered(9, keys=3))
+
+    assert "3 delivered" in sidecar(start=False).cli("replay", "--topic", topic, "--key", "key-1").stdout
+    app.assert_once_in_order(records[1::3])

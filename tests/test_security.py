@@ -207,6 +207,17 @@ def test_reading_the_topic_and_group_and_writing_dead_letters_are_rights_enough(
     traffic.assert_all_settles()
 
 
+def test_reading_dead_letters_takes_no_right_to_write_and_changing_them_names_it(
+    kafka, topic, dead_letter_topic, connect
+):
+    kafka.restrict(dead_letter_topic, "alice", "READ")
+    operator = connect("SASL", start=False, sasl=ALICE)
+
+    assert operator.cli("dead-letters", "list").stdout == ""
+    for command in (["replay"], ["retire", f"{topic}/0/0"]):
+        assert "the right to write" in operator.cli("dead-letters", *command, expect=1).stderr
+
+
 def test_publishing_without_the_right_to_write_is_answered_403(kafka, topic, sidecar):
     kafka.restrict(topic, "alice", "READ")
     address = f"127.0.0.1:{free_port()}"

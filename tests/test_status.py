@@ -44,7 +44,7 @@ def test_status_json_names_the_record_that_holds_the_commit(topic, group, app, s
 def test_status_prints_a_row_for_each_partition(topic, stuck):
     held, through = [line for line in stuck.cli("status").stdout.splitlines() if topic in line]
 
-    assert {"5", "15"} <= set(held.split()) and "500" in held
+    assert {"5", "15", f"{topic}/0/5"} <= set(held.split()) and "500" in held
     assert "500" not in through.replace(topic, "")
 
 

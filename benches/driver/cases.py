@@ -39,6 +39,8 @@ DELIVERY = [
     Workload("order-none", "`ordering: none`", Whole(USUAL, {"workers": {"ordering": "none"}})),
     Workload("headers", "20 headers a record", Whole(HEADERS)),
     Workload("routes", "the same through 10 routes", Whole(HEADERS, settings_for=deliveries.ten_routes)),
+    Workload("traced-some", "spans by OTLP, for 1 trace in 100", deliveries.traced(0.01)),
+    Workload("traced-all", "the same for every trace", deliveries.traced(1)),
     Workload("tls", "an `https` app", deliveries.over_tls),
     Workload("unix-socket", "`app.socket`", deliveries.over_unix_socket),
 ]
@@ -61,6 +63,8 @@ PAYLOAD = [
 COMMANDS = [
     Workload("dead-letters", "the app rejects 1 in 4", commands.dead_letters),
     Workload("dead-letters-replay", "`dead-letters replay` of those 25,000", commands.replay_dead_letters),
+    Workload("dead-letters-show", "`dead-letters show` of one among 100,000", commands.show_letter),
+    Workload("peek-key", "`peek --key` of one among a million", commands.peek_key),
     Workload("replay", "`replay` of 300,000 records", commands.replay),
     Workload("produce-lines", "`produce --lines`, 1 KiB each", Send(100_000, KIB).produce),
     Workload("produce-zlib", "`produce` of 128 MiB", Send(1, 128 * MIB).produce),

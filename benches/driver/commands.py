@@ -1,10 +1,12 @@
 """Outrigger alone: its other commands and endpoints."""
 
+import json
 import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
 from driver import build
@@ -49,6 +51,31 @@ def replay_dead_letters(run: Run) -> Figures:
         deliver_all(run, job, SHORT.messages)
         messages, job = sum(run.broker.end_offsets(letters).values()), replace(job, app=app)
         return finished(run, job, messages, "dead-letters", "replay") | check_all(run, job, messages, ordered=False)
+
+
+def _printed(run: Run, job: Job, records: int, *arguments: object) -> tuple[Figures, list[Any]]:
+    job = replace(job, output=run.directory / "output.json")
+    figures = finished(run, job, records, *arguments, "--json")
+    return figures, [json.loads(line) for line in job.output.read_text().splitlines()]
+
+
+def peek_key(run: Run) -> Figures:
+    topic = Topic(1_000_000, lone=900_000)
+    with run.app() as app:
+        job = run.job(run.broker.filled(topic), app)
+        figures, found = _printed(run, job, topic.messages, "peek", "--key", f"key-{topic.keys}")
+    return figures | {"lost": abs(len(found) - 1)}
+
+
+def show_letter(run: Run) -> Figures:
+    topic = Topic(400_000)
+    with run.broker.scratch_topic() as letters, run.app(reject_every=4) as app:
+        job = run.job(run.broker.filled(topic), app, settings={"dead_letter": {"topic": letters}})
+        deliver_all(run, job, topic.messages)
+        _, listed = _printed(replace(run, profile=None), job, 1, "dead-letters", "list")
+        wanted = listed[len(listed) // 2]["id"]
+        figures, [shown] = _printed(run, job, len(listed), "dead-letters", "show", wanted)
+    return figures | {"lost": shown["id"] != wanted}
 
 
 def replay(run: Run) -> Figures:

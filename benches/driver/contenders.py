@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from driver import build
 from driver.app import App
-from driver.process import OWN_CORE, Process
+from driver.process import NOWHERE, OWN_CORE, Process
 from harness.sidecar import Settings, merge
 from harness.util import free_port, unique
 
@@ -27,6 +27,8 @@ class Job:
     # Where memory is compared, Go's collector keeps its default; elsewhere it may trade memory for CPU.
     lean: bool = False
     settings: Settings = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+    output: Path = NOWHERE
     cores: Sequence[int] = tuple(OWN_CORE)
     group: str = field(default_factory=lambda: unique("group"))
     admin_port: int = field(default_factory=free_port)
@@ -37,7 +39,8 @@ class Job:
         return {name.upper(): str(getattr(self, name)) for name in names} | derived
 
     def spawn(self, *command: object, **variables: str) -> Process:
-        return Process(command, self.directory / f"{unique('process')}.log", self.cores, self.variables() | variables)
+        log, environment = self.directory / f"{unique('process')}.log", self.variables() | self.environment | variables
+        return Process(command, log, self.cores, environment, self.output)
 
 
 class Contender:

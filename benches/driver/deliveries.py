@@ -26,6 +26,7 @@ class Whole:
     concurrency: int = 64
     batch: int = 1
     cores: tuple[int, ...] = tuple(OWN_CORE)
+    environment: dict[str, str] = field(default_factory=dict)
     # For settings that name the app's address.
     settings_for: Callable[[App], Settings] | None = None
 
@@ -36,7 +37,8 @@ class Whole:
         with run.app(batches=self.batch > 1, ordering=ordering, **self.app) as app:
             settings = self.settings_for(app) if self.settings_for else self.settings
             options = {"concurrency": self.concurrency, "batch": self.batch, "cores": self.cores}
-            with run.outrigger.start(run.job(topic, app, settings=settings, **options)) as process:
+            job = run.job(topic, app, settings=settings, environment=self.environment, **options)
+            with run.outrigger.start(job) as process:
                 with run.profiled(process):
                     report = app.watch(process, lambda now: now.messages == expected)
                     figures = whole_cost(process, expected)
@@ -57,6 +59,23 @@ def over_tls(run: Run) -> Figures:
 def over_unix_socket(run: Run) -> Figures:
     socket = run.directory / "app.sock"
     return Whole(USUAL, {"app": {"socket": socket}}, {"socket": socket})(run)
+
+
+def traced(share: float) -> Callable[[Run], Figures]:
+    """A second app stands in for the collector."""
+
+    def measure(run: Run) -> Figures:
+        with run.app() as collector:
+            environment = {
+                "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": collector.url,
+                "OTEL_TRACES_SAMPLER": "traceidratio",
+                "OTEL_TRACES_SAMPLER_ARG": str(share),
+            }
+            figures = Whole(USUAL, environment=environment)(run)
+            assert collector.report().requests, "no span was sent"
+            return figures
+
+    return measure
 
 
 def ten_routes(app: App) -> Settings:

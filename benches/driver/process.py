@@ -14,6 +14,7 @@ from harness.sidecar import environment
 ALL_CORES = sorted(os.sched_getaffinity(0))
 SHARED_CORE = ALL_CORES[:1]
 OWN_CORE = ALL_CORES[-1:]
+NOWHERE = Path(os.devnull)
 
 
 class RunFailed(Exception):
@@ -44,16 +45,17 @@ class Process:
         log: Path,
         cores: Sequence[int] = OWN_CORE,
         env: Mapping[str, str] | None = None,
+        output: Path = NOWHERE,
     ) -> None:
         self.log = log
         self._peak_kib = 0
-        with log.open("wb") as errors:
+        with log.open("wb") as errors, output.open("wb") as out:
             self.started_at = time.time()
             self._child = subprocess.Popen(
                 pinned(cores, command),
                 env=environment(env),
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
+                stdout=out,
                 stderr=errors,
             )
         self.pid = self._child.pid

@@ -53,7 +53,7 @@ def distant(run: Run) -> Figures:
 
 
 def compressible(run: Run) -> Figures:
-    topic = Topic(600_000, 1280, compression="zstd", blank=True)
+    topic = Topic(400_000, 2 * KIB, compression="zstd", blank=True)
     with Cluster(nodes=3) as cluster, run.app(delay="1ms") as app:
         name = cluster.create_topic(partitions=topic.partitions, replicas=1, config={"min.insync.replicas": 1})
         subprocess.run(pinned(ALL_CORES, loader(cluster.bootstrap.split(",")[0], name, topic)), check=True)

@@ -59,7 +59,12 @@ def _beside_peers(results: Results) -> Iterator[Target]:
 
 
 def _alone(results: Results) -> Iterator[Target]:
-    for case, usual, limit in (("order-partition", "usual", 1.5), ("json-64k", "usual-64k", 1.4)):
+    for case, usual, limit in (
+        ("order-partition", "usual", 1.5),
+        ("json-64k", "usual-64k", 1.4),
+        ("traced-some", "usual", 1.1),
+        ("traced-all", "usual", 1.5),
+    ):
         cpu = _divide(results.figure(case, "cpu_us"), results.figure(usual, "cpu_us"))
         yield Target(case, f"CPU a record, over that of {usual}", cpu, limit)
     for case, bound in MEMORY_BOUNDS_MIB.items():

@@ -6,7 +6,9 @@ use bytes::BufMut;
 use hyper::header::{CONTENT_TYPE, HeaderName};
 
 use super::format::{Context, Format};
-use super::headers::{Headers, KEY, RECORD_HEADER, TOMBSTONE, TRACEPARENT, TRUE, own_content_type, printable, traceparent};
+use super::headers::{
+    Headers, KEY, RECORD_HEADER, TOMBSTONE, TRACEPARENT, TRUE, own_content_type, printable, traceparent,
+};
 use crate::engine::Parcel;
 use crate::net::Outbound;
 use crate::payload::Header;

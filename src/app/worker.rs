@@ -115,7 +115,12 @@ impl Worker {
         .await
     }
 
-    async fn deliver(&mut self, request: &Request, span: Option<&Span>, mut deadline: Pin<&mut Sleep>) -> Result<Reply, Failure> {
+    async fn deliver(
+        &mut self,
+        request: &Request,
+        span: Option<&Span>,
+        mut deadline: Pin<&mut Sleep>,
+    ) -> Result<Reply, Failure> {
         // A kept connection that ends with no answer is tried again, which would let a suspect kill the app twice.
         if request.kind == Try::Suspect {
             self.connection = None;
@@ -176,7 +181,9 @@ impl Worker {
 fn log_try(request: &Request, answer: &Answer, status: Option<StatusCode>, took: Duration, span: Option<&Span>) {
     for (place, parcel) in request.parcels.iter().enumerate() {
         let failure = match answer {
-            Answer::Partly(failures) => failures.binary_search_by_key(&place, |(own, _)| *own).ok().map(|at| &failures[at].1),
+            Answer::Partly(failures) => {
+                failures.binary_search_by_key(&place, |(own, _)| *own).ok().map(|at| &failures[at].1)
+            }
             _ => answer.first_failure(),
         };
         let own_status = || format!("status {}", status.unwrap_or_default().as_u16());

@@ -83,7 +83,8 @@ pub(super) struct Filters {
 }
 
 fn states() -> impl TypedValueParser<Value = State> {
-    PossibleValuesParser::new(State::ALL.map(State::name)).map(|name| State::named(name.as_bytes()).unwrap_or(State::Open))
+    PossibleValuesParser::new(State::ALL.map(State::name))
+        .map(|name| State::named(name.as_bytes()).unwrap_or(State::Open))
 }
 
 impl Filters {
@@ -127,7 +128,11 @@ fn list(topic: &DeadLetters, letters: &[Letter], json: bool) -> anyhow::Result<(
     })
 }
 
-fn fields(letter: &Letter, Label { timestamp, reason, detail, attempts, .. }: &Label, record: &Record) -> Map<String, Value> {
+fn fields(
+    letter: &Letter,
+    Label { timestamp, reason, detail, attempts, .. }: &Label,
+    record: &Record,
+) -> Map<String, Value> {
     let own = [
         ("state", json!(letter.state.name())),
         ("reason", json!(reason)),
@@ -141,7 +146,8 @@ fn fields(letter: &Letter, Label { timestamp, reason, detail, attempts, .. }: &L
 }
 
 fn line(letter: &Letter, Label { reason, detail, attempts, .. }: &Label, record: &Record) -> String {
-    let (at, id, state, key) = (show_time(record.timestamp), &letter.subject.id, letter.state.name(), as_text(record.key()));
+    let (at, id, state, key) =
+        (show_time(record.timestamp), &letter.subject.id, letter.state.name(), as_text(record.key()));
     tame(&format!("{at}  {id}  {state}  {reason}  attempts={attempts}  key={key}  {detail}"))
 }
 
@@ -164,7 +170,8 @@ async fn show(topic: &DeadLetters<'_>, id: MessageId, json: bool) -> anyhow::Res
 fn read_body(path: &Path, most: u64) -> anyhow::Result<Vec<u8>> {
     let mut body = Vec::new();
     let file = std::fs::File::open(if path == "-" { Path::new("/dev/stdin") } else { path });
-    file.and_then(|file| file.take(most + 1).read_to_end(&mut body)).with_context(|| format!("cannot read {}", path.display()))?;
+    file.and_then(|file| file.take(most + 1).read_to_end(&mut body))
+        .with_context(|| format!("cannot read {}", path.display()))?;
     anyhow::ensure!(body.len() as u64 <= most, "{} is larger than payload.max_size, or than 1 GiB", path.display());
     Ok(body)
 }
@@ -179,7 +186,8 @@ async fn replay(settings: &Settings, topic: &mut DeadLetters<'_>, arguments: Rep
     }
     let mut letters = topic.find(&selection).await?;
     let is_named = !selection.ids.is_empty();
-    let wanted: BTreeSet<_> = letters.iter().filter(|it| is_named && it.state == state).map(|it| &it.subject.id).collect();
+    let wanted: BTreeSet<_> =
+        letters.iter().filter(|it| is_named && it.state == state).map(|it| &it.subject.id).collect();
     if let Some(other) = letters.iter().find(|letter| is_named && !wanted.contains(&letter.subject.id)) {
         let (id, its_state) = (&other.subject.id, other.state.name());
         anyhow::bail!("{id} is {its_state}, so nothing was sent; `--state {its_state}` sends it all the same");
@@ -188,7 +196,10 @@ async fn replay(settings: &Settings, topic: &mut DeadLetters<'_>, arguments: Rep
     if !is_named && selection.reason.is_none() {
         let skipped = letters.extract_if(.., |letter| letter.was_skipped).count() as u64;
         if skipped > 0 {
-            tell(format_args!("leaving out {} that an operator skipped; name any to send it", counted(skipped, "letter")));
+            tell(format_args!(
+                "leaving out {} that an operator skipped; name any to send it",
+                counted(skipped, "letter")
+            ));
         }
     }
     if body.is_some() {

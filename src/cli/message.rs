@@ -78,7 +78,8 @@ pub(super) fn lines_about(id: &MessageId, Seen { message, defect, .. }: &Seen) -
     let size = head.value().map_or("tombstone".into(), |_| format!("{} bytes", message.body.size()));
     let first = tame(&format!("{id}  {}  key={}  {size}", show_time(head.timestamp), as_text(head.key())));
     let headers = head.headers().map(|(name, value)| format!("  {}: {}", as_text(Some(name)), as_text(value)));
-    let defect = defect.iter().map(|defect| tame(&format!("  the app cannot get it ({defect}); the body is as stored")));
+    let defect =
+        defect.iter().map(|defect| tame(&format!("  the app cannot get it ({defect}); the body is as stored")));
     std::iter::once(first).chain(headers).chain(defect).collect()
 }
 

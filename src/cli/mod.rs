@@ -78,7 +78,10 @@ impl Command {
     fn needs(&self) -> Needs {
         match self {
             Self::Run | Self::Check(_) => Needs::Everything,
-            Self::Replay(_) | Self::DeadLetters(dead_letters::Arguments { command: dead_letters::Command::Replay(_), .. }) => Needs::App,
+            Self::Replay(_)
+            | Self::DeadLetters(dead_letters::Arguments { command: dead_letters::Command::Replay(_), .. }) => {
+                Needs::App
+            }
             Self::Peek(arguments) if !arguments.names_topic() => Needs::Topics,
             Self::Seek(arguments) if arguments.topic.is_none() => Needs::Topics,
             Self::DeadLetters(_) | Self::Peek(_) | Self::Seek(_) => Needs::Group,

@@ -152,7 +152,8 @@ impl Run<'_> {
         let size = body.size();
         // It ends when the message is queued, since acknowledgements are waited for all at once.
         let span = Span::send(&self.arguments.topic, &mut head);
-        let sent = self.publisher.send(&mut self.sending, head, body, |share| self.bar.inc((share * size as f64) as u64));
+        let sent =
+            self.publisher.send(&mut self.sending, head, body, |share| self.bar.inc((share * size as f64) as u64));
         if let Some(span) = span {
             span.end_send(sent.as_ref().map(|_| None).map_err(ToString::to_string));
         }

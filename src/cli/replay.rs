@@ -27,7 +27,10 @@ pub(super) struct Arguments {
     json: bool,
 }
 
-pub(super) async fn run(settings: &Settings, Arguments { topic, since, until, key, json }: Arguments) -> anyhow::Result<()> {
+pub(super) async fn run(
+    settings: &Settings,
+    Arguments { topic, since, until, key, json }: Arguments,
+) -> anyhow::Result<()> {
     let (mut filter, delay) = (filter(since, until, key)?, settings.workers.delay.0);
     if !delay.is_zero() {
         filter.times.end = filter.times.end.min(epoch_millis() - delay.as_millis() as i64);

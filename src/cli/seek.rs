@@ -42,7 +42,8 @@ pub(super) fn run(settings: &Settings, arguments: &Arguments) -> anyhow::Result<
     let running = format!("the group is running; first run `outrigger drain` in, or stop: {}", members.join(", "));
     anyhow::ensure!(members.is_empty() || !arguments.execute, running);
     let moves = seek.plan(arguments.topic.as_deref(), arguments.partition, arguments.to)?;
-    let (repeated, skipped) = (moves.iter().map(|it| it.repeated).sum::<i64>(), moves.iter().map(|it| it.skipped).sum::<i64>());
+    let (repeated, skipped) =
+        (moves.iter().map(|it| it.repeated).sum::<i64>(), moves.iter().map(|it| it.skipped).sum::<i64>());
     let effect = format!("{} repeated and {skipped} skipped", counted(repeated as u64, "record"));
     if !arguments.json {
         say(as_table(&moves))?;
@@ -67,7 +68,9 @@ pub(super) fn run(settings: &Settings, arguments: &Arguments) -> anyhow::Result<
 fn warn_of_chunks(Move { topic_partition, splits_at, searched_to, .. }: &Move) {
     if let Some(offset) = splits_at {
         let id = topic_partition.at(*offset);
-        tell(format_args!("warning: this lands in the middle of a chunked message, at {id}; its later chunks will be orphans"));
+        tell(format_args!(
+            "warning: this lands in the middle of a chunked message, at {id}; its later chunks will be orphans"
+        ));
     } else if let Some(offset) = searched_to {
         let id = topic_partition.at(*offset);
         tell(format_args!("note: this splits no chunked message up to {id}; what follows was not searched"));
@@ -76,7 +79,8 @@ fn warn_of_chunks(Move { topic_partition, splits_at, searched_to, .. }: &Move) {
 
 fn as_table(moves: &[Move]) -> String {
     let rows = moves.iter().map(|Move { topic_partition: name, from, to, repeated, skipped, .. }| {
-        let [partition, to, repeated, skipped] = [name.partition.into(), to.offset, *repeated, *skipped].map(|it| it.to_string());
+        let [partition, to, repeated, skipped] =
+            [name.partition.into(), to.offset, *repeated, *skipped].map(|it| it.to_string());
         [name.topic.to_string(), partition, or_dash(*from), to, repeated, skipped]
     });
     table(["TOPIC", "PARTITION", "FROM", "TO", "REPEATED", "SKIPPED"], rows)

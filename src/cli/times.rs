@@ -29,5 +29,7 @@ pub(super) fn parse_time(text: &str) -> Result<i64, &'static str> {
 }
 
 pub(super) fn show_time(millis: Option<i64>) -> String {
-    millis.and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok()).map_or("-".into(), |time| format!("{time:.3}"))
+    millis
+        .and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok())
+        .map_or("-".into(), |time| format!("{time:.3}"))
 }

@@ -29,6 +29,7 @@ pub(super) fn complete(settings: &mut Settings, problems: &mut Problems) {
     let kafka = &mut settings.kafka;
     let properties = std::mem::take(&mut kafka.properties);
     kafka.properties.extend(properties.into_iter().map(|(name, value)| (name.replace('_', "."), value)));
+    kafka.properties.retain(|_, value| !value.is_empty());
     kafka.tls.enabled |= kafka.tls.ca_file.is_some() || kafka.tls.cert_file.is_some() || kafka.tls.key_file.is_some();
     // Tokens are fetched here and not by librdkafka, whose names for these settings work all the same.
     if kafka.properties.get("sasl.oauthbearer.method").is_some_and(|method| method.eq_ignore_ascii_case("oidc")) {

@@ -75,7 +75,8 @@ impl Consumer {
     /// anything, for up to a day.
     pub fn lock_holder(connector: &Connector, group: &str) -> Result<Self, Error> {
         let defaults = [("session.timeout.ms", "10000"), ("heartbeat.interval.ms", "1000")];
-        let fixed = [("group.id", group), ("partition.assignment.strategy", "range"), ("max.poll.interval.ms", "86400000")];
+        let fixed =
+            [("group.id", group), ("partition.assignment.strategy", "range"), ("max.poll.interval.ms", "86400000")];
         Self::new(connector.client(Kind::Reader, &defaults, &fixed)?, Box::new(|| ()))
     }
 

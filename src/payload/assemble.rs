@@ -131,7 +131,8 @@ impl Assembler {
                 io::Error::other("the spill could not be read")
             })
         };
-        let whole = self.assemble_with(content, reread, &lookback, |decoded| pour(decoded, &spool, self.max_size, undecodable));
+        let whole =
+            self.assemble_with(content, reread, &lookback, |decoded| pour(decoded, &spool, self.max_size, undecodable));
         // The decoder has reported it as a fault of the message.
         disk_failure.take().map_or(whole, |error| Err(error.into()))
     }

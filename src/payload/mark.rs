@@ -72,7 +72,8 @@ impl Mark {
 
     /// `None` if this is no mark. A dead letter may have a mark's headers among its own, so look for a label first.
     pub fn parse(record: &Record) -> Option<Self> {
-        let (state, group) = (State::named(record.header(STATE)?)?, String::from_utf8_lossy(record.header(GROUP)?).into());
+        let (state, group) =
+            (State::named(record.header(STATE)?)?, String::from_utf8_lossy(record.header(GROUP)?).into());
         let texts: Vec<String> = serde_json::from_slice(record.value()?).ok()?;
         Some(Self { group, state, subjects: texts.iter().filter_map(|text| Subject::parse(text)).collect() })
     }

@@ -25,6 +25,10 @@ use turns::Turns;
 /// How long a partition that the engine has stopped may keep the others from a refill. One that moves on within this
 /// time is not worth a pause: after it, it might wait a quarter of a second behind the others' idle fetch.
 const PATIENCE: Duration = Duration::from_millis(20);
+/// An engine that needs longer than this for what is on the shelves is slow. Refills then go on all the same, at this
+/// interval, or one partition's backlog would keep the others' records in Kafka for minutes.
+const SLOW_AFTER: Duration = Duration::from_secs(1);
+const SLOW_INTERVAL: Duration = Duration::from_millis(200);
 /// How long the next fetch of a backlog is taken to be on its way.
 const EXPECTATION: Duration = Duration::from_millis(500);
 /// However small the buffer, the shelves can take a few of Kafka's usual batches.
@@ -51,7 +55,7 @@ struct Sums {
 
 impl Sums {
     fn of(shelf: &Shelf) -> Self {
-        let growing_bytes = if shelf.is_full { 0 } else { shelf.bytes() };
+        let growing_bytes = if shelf.is_full() { 0 } else { shelf.bytes() };
         Self { bytes: shelf.bytes(), growing_bytes, stopped: shelf.is_stopped.into() }
     }
 
@@ -71,7 +75,10 @@ pub struct Prefetch {
     ready: VecDeque<PartitionId>,
     turns: Turns,
     fetch_size: FetchSize,
+    /// When a refill last brought something, was last tried, and last found nothing ready.
     refilled_at: Time,
+    tried_at: Time,
+    ran_dry_at: Time,
     /// A partition of whose backlog the last refill brought only a part.
     backlogged: Option<PartitionId>,
     /// The partitions that `poll_steer` has to look at, because the last refill may have left them with too much.
@@ -97,6 +104,8 @@ impl Prefetch {
             turns: Turns::default(),
             fetch_size: FetchSize::new(room, fixed_fetch_size),
             refilled_at: Time::ZERO,
+            tried_at: Time::ZERO,
+            ran_dry_at: Time::ZERO,
             backlogged: None,
             to_review: BTreeSet::new(),
             ran_out_of_patience: false,
@@ -109,7 +118,7 @@ impl Prefetch {
         let shelf = self.shelves.get_mut(id)?;
         let (old_sums, was_ready) = (Sums::of(shelf), shelf.is_ready());
         let result = change(shelf);
-        shelf.is_full &= shelf.is_stopped || !shelf.is_empty();
+        shelf.resume_if_low();
         self.sums.replace(old_sums, Sums::of(shelf));
         match (was_ready, shelf.is_ready()) {
             (false, true) => self.ready.push_back(id),
@@ -181,7 +190,11 @@ impl Prefetch {
 
     /// When a refill may be made, for an engine that wants records. `None` if it could not take what that would bring.
     pub fn refill_at(&self) -> Option<Time> {
-        let could_take_more = self.ready.is_empty() && self.sums.stopped < self.shelves.len() as u64;
+        if self.has_ready() {
+            let may_help = self.shelves.len() > 1 && self.sums.bytes < self.room - self.room / 4;
+            return may_help.then(|| (self.ran_dry_at + SLOW_AFTER).max(self.tried_at + SLOW_INTERVAL));
+        }
+        let could_take_more = self.sums.stopped < self.shelves.len() as u64;
         could_take_more.then(|| if self.has_plenty() { self.refilled_at + PATIENCE } else { Time::ZERO })
     }
 
@@ -212,6 +225,11 @@ impl Prefetch {
         if self.sums.bytes >= self.room {
             return self.cut_longest(now);
         }
+        let is_slow = self.has_ready();
+        self.tried_at = now;
+        if !is_slow {
+            self.ran_dry_at = now;
+        }
         let (had_plenty, mut refill, mut served) = (self.has_plenty(), Refill::default(), BTreeSet::new());
         let mut previous = None;
         while self.sums.bytes < self.room
@@ -229,11 +247,17 @@ impl Prefetch {
         let is_behind = |id| self.shelves.get(id).is_some_and(|shelf| shelf.is_behind(log_end(id)));
         let was_saturated = refill.has_filled_queue(self.fetch_size.present());
         let backlogged = served.iter().copied().find(|&id| refill.is_ample(self.fetch_size.present()) && is_behind(id));
-        self.fetch_size.note_refill(&refill, backlogged.is_some(), self.sums.stopped, now);
-        let wanting = self.shelves.iter().filter(|(_, shelf)| !shelf.is_stopped && !shelf.is_full).map(|(id, _)| id);
+        if !is_slow {
+            self.fetch_size.note_refill(&refill, backlogged.is_some(), self.sums.stopped, now);
+        }
+        let ahead: Vec<_> = served.iter().copied().filter(|&id| is_slow && was_saturated && is_behind(id)).collect();
+        let wanting = self.shelves.iter().filter(|(_, shelf)| !shelf.is_stopped && !shelf.is_full()).map(|(id, _)| id);
         let moves = self.turns.review(&served, was_saturated, wanting, is_behind, now);
         for (id, is_aside) in moves {
             self.change(id, |shelf| shelf.is_aside = is_aside);
+        }
+        for id in ahead {
+            self.change(id, Shelf::pause_as_full);
         }
         if !served.is_empty() {
             self.refilled_at = now;
@@ -255,7 +279,7 @@ impl Prefetch {
             if bytes > share {
                 self.change(id, |shelf| {
                     shelf.cut_to(share);
-                    shelf.is_full = true;
+                    shelf.pause_as_full();
                 });
             }
         }
@@ -269,12 +293,15 @@ impl Prefetch {
         while let Some(id) = self.to_review.pop_first() {
             // Where many partitions are stopped, none may gather much.
             let most = if self.ran_out_of_patience { 0 } else { self.room / 4 / self.sums.stopped.max(1) };
-            self.change(id, |shelf| shelf.is_full |= shelf.is_stopped && shelf.bytes() > most);
+            if self.shelves.get(id).is_some_and(|shelf| shelf.is_stopped && shelf.bytes() > most) {
+                self.change(id, Shelf::pause_as_full);
+            }
         }
         while let Some(id) = self.to_steer.pop_first() {
             let Some(shelf) = self.shelves.get_mut(id) else { continue };
-            let was_paused = std::mem::replace(&mut shelf.is_paused_in_client, shelf.is_full || shelf.is_aside);
-            match (was_paused, shelf.is_paused_in_client) {
+            let is_paused = shelf.is_full() || shelf.is_aside;
+            let was_paused = std::mem::replace(&mut shelf.is_paused_in_client, is_paused);
+            match (was_paused, is_paused) {
                 (false, true) => steer(Steer::Pause(id)),
                 (true, false) => steer(Steer::Resume(id)),
                 _ => {}

@@ -33,8 +33,8 @@ pub(super) struct Shelf {
     fetched_to: i64,
     /// The engine takes nothing of it for now.
     pub is_stopped: bool,
-    /// It is not fetched until the engine has taken all of it, and wants more.
-    pub is_full: bool,
+    /// It is full, and is not fetched until it is down to this many bytes and the engine wants more.
+    full_until: Option<u64>,
     /// It is not fetched until the others have had their turns.
     pub is_aside: bool,
     pub is_paused_in_client: bool,
@@ -60,12 +60,25 @@ impl Shelf {
         !self.is_stopped && !self.is_empty()
     }
 
+    pub fn is_full(&self) -> bool {
+        self.full_until.is_some()
+    }
+
+    /// What is left at its resume has to last until the next fetch comes, unless the engine holds plenty itself.
+    pub fn pause_as_full(&mut self) {
+        self.full_until = Some(if self.is_stopped { 0 } else { self.bytes / 4 });
+    }
+
+    pub fn resume_if_low(&mut self) {
+        self.full_until.take_if(|low| !self.is_stopped && self.bytes <= *low);
+    }
+
     pub fn is_behind(&self, log_end: Option<i64>) -> bool {
         log_end > Some(self.fetched_to)
     }
 
     pub fn needs_steering(&self) -> bool {
-        self.needs_seek || self.is_paused_in_client != (self.is_full || self.is_aside)
+        self.needs_seek || self.is_paused_in_client != (self.is_full() || self.is_aside)
     }
 
     pub fn first_record(&self) -> Option<&Record> {

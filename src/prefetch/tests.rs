@@ -17,6 +17,8 @@ struct Run {
     engine: Engine,
     ids: Vec<PartitionId>,
     positions: BTreeMap<PartitionId, i64>,
+    /// The partitions of which the broker has more.
+    backlogs: Vec<PartitionId>,
     now: Time,
 }
 
@@ -30,7 +32,7 @@ impl Run {
             id
         };
         let ids = (0..partitions).map(assign).collect();
-        Self { prefetch, engine, ids, positions: BTreeMap::new(), now: Time::ZERO }
+        Self { prefetch, engine, ids, positions: BTreeMap::new(), backlogs: Vec::new(), now: Time::ZERO }
     }
 
     /// Brings this many records of one partition, and gives what the client is told then.
@@ -42,7 +44,11 @@ impl Run {
             *position += 1;
             Some((id, Item::Record(Incoming { record, leader_epoch: Some(3), is_readable: true }), 1))
         };
-        self.prefetch.refill(std::iter::from_fn(next).take(count), |_| None, self.now);
+        self.prefetch.refill(
+            std::iter::from_fn(next).take(count),
+            |id| self.backlogs.contains(&id).then_some(i64::MAX),
+            self.now,
+        );
         self.steers()
     }
 
@@ -89,6 +95,18 @@ fn a_slow_partition_holds_up_a_refill_for_a_moment_and_is_then_paused_with_all_i
     assert_eq!(run.steers(), []);
     assert_eq!(run.take_all().len(), 20);
     assert!(matches!(run.steers()[..], [Steer::Resume(_), Steer::Seek(..)]));
+}
+
+#[test]
+fn behind_a_slow_engine_a_backlog_is_paused_so_that_the_others_are_fetched_and_is_resumed_before_it_runs_dry() {
+    let mut run = Run::new(2, 1 << 20);
+    let greedy = run.ids[0];
+    run.backlogs.push(greedy);
+    assert_eq!((run.refill(0, 10), run.prefetch.refill_at()), (vec![], Some(SLOW_AFTER)));
+    run.now = SLOW_AFTER;
+    assert_eq!(run.refill(0, 10), [Steer::Pause(greedy)]);
+    let taken = std::iter::from_fn(|| run.steers().is_empty().then(|| run.prefetch.take(&mut run.engine, run.now)));
+    assert_eq!(taken.count(), 15);
 }
 
 #[test]

@@ -99,7 +99,8 @@ fn commit_latest(settings: &Settings, client: &Client, is_patient: bool) -> Resu
 
 /// For a group with no members: commits these places, with nothing settled past them.
 pub(super) fn commit_afresh(client: &Client, commits: &[(&TopicPartition, Bookmark, Identity)]) -> Result<(), Error> {
-    let ledgers: Vec<_> = commits.iter().map(|(_, at, identity)| ledger::encode(*identity, at.offset, std::iter::empty())).collect();
+    let ledgers: Vec<_> =
+        commits.iter().map(|(_, at, identity)| ledger::encode(*identity, at.offset, std::iter::empty())).collect();
     let attempt = |with_ledger| {
         let commits = commits.iter().zip(&ledgers);
         client.commit_now(commits.map(|(&(name, at, _), ledger)| (name, at, if with_ledger { ledger } else { "" })))

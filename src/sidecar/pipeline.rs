@@ -25,6 +25,7 @@ use crate::telemetry::{Metrics, may_log, summarise_repeats};
 
 /// The loop turns at least this often, which keeps the group's poll interval.
 const TICK: Duration = Duration::from_secs(1);
+const COMMIT_PATIENCE: Duration = Duration::from_secs(10);
 /// Bytes read in one turn before the workers have theirs. With few, records are still in the CPU's cache when they are sent.
 const TURN_BYTES: u64 = 256 << 10;
 
@@ -40,6 +41,8 @@ pub(super) struct Pipeline {
     pub kept: Option<Vec<Action>>,
     /// The group's member.
     member: Option<Steering>,
+    /// When to warn that the open commit has had no answer.
+    commit_overdue_at: Option<Time>,
     /// A change that a consumer could not make.
     failure: Option<anyhow::Error>,
     /// For the owner to answer, in order.
@@ -74,6 +77,7 @@ impl Pipeline {
             replayed: Vec::new(),
             kept: matches!(mode, Mode::Inspection(_)).then(Vec::new),
             member: None,
+            commit_overdue_at: None,
             failure: None,
             rebalances: VecDeque::new(),
             now: Time::ZERO,
@@ -90,6 +94,7 @@ impl Pipeline {
         self.engine.handle_commit(|_| CommitResult::Refused, self.now);
         self.reader.reset(consumer.is_some());
         self.member = consumer.map(Steering::new);
+        self.commit_overdue_at = None;
         self.failure = None;
         self.rebalances.clear();
         self.control_waiting = true;
@@ -135,6 +140,12 @@ impl Pipeline {
             self.control_waiting = true;
             self.engine.set_date(UNIX_EPOCH.elapsed().unwrap_or_default(), self.started.elapsed());
             summarise_repeats();
+            if self.commit_overdue_at.take_if(|time| self.now > *time).is_some() {
+                tracing::warn!(
+                    "a commit has had no answer for 10 s. Under kafka.protocol classic, it waits while another member \
+                     finishes its requests for a rebalance"
+                );
+            }
         }
         if std::mem::take(&mut self.control_waiting) {
             for consumer in [self.consumer(), self.reader.fetcher.consumer()].map(Option::<&_>::cloned).iter().flatten()
@@ -268,11 +279,13 @@ impl Pipeline {
         // When an assignment is lost, the revoke that follows says which partitions are; it need not be all.
         let consumer = self.consumer().filter(|consumer| !consumer.assignment_lost());
         if consumer.is_none_or(|consumer| consumer.commit(offsets).is_err()) {
-            self.engine.handle_commit(|_| CommitResult::Refused, self.now);
+            return self.engine.handle_commit(|_| CommitResult::Refused, self.now);
         }
+        self.commit_overdue_at = Some(self.now + COMMIT_PATIENCE);
     }
 
     fn handle_commit(&mut self, refused: &[(Position, CommitResult)]) {
+        self.commit_overdue_at = None;
         if let Some((Position { topic_partition, error: Some(error), .. }, result)) = refused.first() {
             match result {
                 CommitResult::MetadataTooLarge => {

@@ -163,9 +163,7 @@ impl Reader {
 
     /// Offers the engine the next record, which it must want. Gives its size, or `None` if there is none for now.
     pub fn read(&mut self, engine: &mut Engine, now: Time) -> anyhow::Result<Option<u64>> {
-        if !self.prefetch.has_ready() {
-            self.refill(now)?;
-        }
+        self.refill(now)?;
         if !self.prefetch.has_ready() {
             return Ok(None);
         }

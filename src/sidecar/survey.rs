@@ -7,6 +7,19 @@ use crate::engine::{Bookmark, Engine, PartitionId, Time};
 use crate::kafka::{At, Client, Error};
 use crate::payload::TopicPartition;
 
+/// How many partitions the group reads, by two counts. In a rollout, other members may subscribe to more topics.
+#[derive(Default)]
+pub(super) struct GroupSize {
+    pub subscribed: usize,
+    pub assigned: usize,
+}
+
+impl GroupSize {
+    pub fn partitions(&self) -> usize {
+        self.subscribed.max(self.assigned)
+    }
+}
+
 pub(super) struct Survey {
     asked_at: Time,
     partitions: HashMap<TopicPartition, PartitionId>,
@@ -16,6 +29,8 @@ pub(super) struct Survey {
     topic_ids: HashMap<Arc<str>, u128>,
     starts: HashMap<TopicPartition, Bookmark>,
     ends: HashMap<TopicPartition, Bookmark>,
+    /// How many all the members hold, if that was asked and the group is at rest.
+    pub group_partitions: Option<usize>,
 }
 
 impl Survey {
@@ -34,11 +49,12 @@ impl Survey {
             topic_ids: HashMap::new(),
             starts: HashMap::new(),
             ends: HashMap::new(),
+            group_partitions: None,
         }
     }
 
     /// Blocks. It fails only if no broker answers; a partition whose leader does not is left out.
-    pub fn make(mut self, client: &Client) -> Result<Self, Error> {
+    pub fn make(mut self, client: &Client, group: Option<&str>) -> Result<Self, Error> {
         if self.partitions.is_empty() {
             return client.ping().map(|()| self);
         }
@@ -50,6 +66,8 @@ impl Survey {
         self.ends = client.known_offsets(&reached, At::End);
         reached.retain(|topic_partition| self.uncommitted.contains(topic_partition));
         self.starts = client.known_offsets(&reached, At::Start);
+        let group = group.and_then(|name| client.group(name).ok()).filter(|group| group.state == "Stable");
+        self.group_partitions = group.map(|group| group.members.iter().map(|(_, own)| own.len()).sum());
         Ok(self)
     }
 

@@ -87,10 +87,15 @@ fn duration_buckets(timeout: f64) -> Vec<f64> {
 
 impl Metrics {
     pub fn new(timeout: Duration) -> prometheus::Result<Self> {
-        let (buckets, help) = (duration_buckets(timeout.as_secs_f64()), "Time from a request's start to its whole answer.");
+        let (buckets, help) =
+            (duration_buckets(timeout.as_secs_f64()), "Time from a request's start to its whole answer.");
         Ok(Self {
             durations: Timings::new("request_duration_seconds", help, buckets)?,
-            ages: Timings::new("record_age_seconds", "Time from a record's timestamp to its settling.", AGE_BUCKETS.into())?,
+            ages: Timings::new(
+                "record_age_seconds",
+                "Time from a record's timestamp to its settling.",
+                AGE_BUCKETS.into(),
+            )?,
             requests: Requests::default(),
             answers: BTreeMap::new(),
             rebalances: Rebalances::default(),
@@ -221,7 +226,9 @@ impl Snapshot {
         let requests = [(["done"], done), (["rejected"], rejected), (["later"], later), (["failed"], failed)];
         page.counters("requests_total", "Requests, by the class of their answer.", ["class"], requests)?;
         let answers = self.metrics.answers.iter().flat_map(|(topic, counts)| {
-            counts.iter().map(|(status, &count)| ([&**topic, status.as_ref().map_or("none", StatusCode::as_str)], count))
+            counts
+                .iter()
+                .map(|(status, &count)| ([&**topic, status.as_ref().map_or("none", StatusCode::as_str)], count))
         });
         page.counters("answers_total", "Requests, by topic and status code.", ["topic", "code"], answers)?;
         let dead_letters =

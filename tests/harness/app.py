@@ -50,14 +50,14 @@ class Request:
         self.received_at = time.monotonic()
         self.answered_at: float | None = None
         self.status: int | None = None
-        self.size = int(self.header("content-length") or 0)
+        self.size = int(self.header("content-length") or self.header("Content-Length") or 0)
         key = self.header("kafka-key")
         self.key = None if key is None else unquote_to_bytes(key)
         partition, offset = int(self.header("kafka-partition") or -1), int(self.header("kafka-offset") or -1)
         self.coordinates = (self.header("kafka-topic") or "", partition, offset)
 
     def header(self, name: str) -> str | None:
-        """The first value of a header, whose name the client must write in lower case."""
+        """The first value of a header, whose name the client must write in this letter case."""
         _, found, rest = self._head.partition(f"\r\n{name}:")
         return rest.partition("\r\n")[0].strip() if found else None
 

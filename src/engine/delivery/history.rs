@@ -124,6 +124,7 @@ impl History {
         self.kind = Try::Retry;
         self.attempts = tries.attempts;
         self.waits = tries.waits;
+        self.note_error("it failed before a restart or a rebalance".into());
     }
 
     pub fn note_error(&mut self, error: Arc<str>) {

@@ -138,9 +138,7 @@ impl Delivery {
     }
 
     fn share_rate(&mut self) {
-        if self.rules.group_rate_limit.is_some() {
-            self.rate.set_share(self.messages.partitions_being_sent(), self.group_partitions);
-        }
+        self.rate.set_share(self.messages.partitions_being_sent(), self.group_partitions);
     }
 
     pub fn stop_sending(&mut self, ids: &[PartitionId]) {

@@ -20,7 +20,9 @@ use std::time::Duration;
 
 use slotmap::SlotMap;
 
-use crate::engine::events::{Action, Arrival, Bookmark, CommitResult, Envelope, Happened, Notice, Outcome, Settlement, Shape};
+use crate::engine::events::{
+    Action, Arrival, Bookmark, CommitResult, Envelope, Happened, Notice, Outcome, Settlement, Shape,
+};
 use crate::engine::handoff::{Demand, FromLog, Message, Tries};
 use crate::engine::ids::{PartitionId, Ticket, Time};
 use crate::engine::rules::{GiveUp, Rules};
@@ -298,7 +300,8 @@ impl Log {
         let remembered_as = remembered_as.filter(|_| envelope.route.is_some()).map(Box::new);
         let charge = self.budget.charge(id, &content);
         let (original_place, coordinates) = (envelope.original_place.clone(), content.coordinates());
-        let claim = Claim { partition: id, first_offset, more_offsets, charge, remembered_as, original_place, coordinates };
+        let claim =
+            Claim { partition: id, first_offset, more_offsets, charge, remembered_as, original_place, coordinates };
         let ticket = self.claims.insert(claim);
         let partition = &mut self.partitions[id];
         self.claims[ticket].offsets().for_each(|offset| partition.hold(offset, Holder::Message(ticket)));

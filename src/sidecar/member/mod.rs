@@ -21,7 +21,7 @@ use super::pipeline::Pipeline;
 use super::publish::Publisher;
 use super::setup::Mode;
 use super::steering::Change;
-use super::survey::Survey;
+use super::survey::{GroupSize, Survey};
 use crate::admin::{Command, Drain, Handle, Pulse};
 use crate::config::{Settings, StartFrom};
 use crate::engine::{PartitionId, Time};
@@ -91,6 +91,7 @@ pub struct Member {
     /// Made with replaced certificates, to take over after a drain.
     successor: Option<Consumer>,
     subscribed: BTreeSet<Arc<str>>,
+    group_size: GroupSize,
     /// The topics whose trouble has been logged.
     unreadable: BTreeSet<Arc<str>>,
     /// The present consumer's; they end with it.
@@ -131,6 +132,7 @@ impl Member {
             credentials_check: JoinSet::new(),
             successor: None,
             subscribed: BTreeSet::new(),
+            group_size: GroupSize::default(),
             unreadable: BTreeSet::new(),
             tasks: JoinSet::new(),
             answering: None,

@@ -28,7 +28,8 @@ impl Member {
         if self.survey.begin(now) {
             self.survey.ask_again_at(now + self.survey_interval());
             let (consumer, survey) = (consumer.clone(), Survey::of(&self.pipeline.engine, now));
-            self.tasks.spawn(blocking(move || Done::Surveyed(survey.make(&consumer.client))));
+            let group = self.settings.workers.group_rate_limit.map(|_| self.settings.kafka.group.clone());
+            self.tasks.spawn(blocking(move || Done::Surveyed(survey.make(&consumer.client, group.as_deref()))));
             let waited_long = self.joining_since.is_some_and(|since| now > since + JOIN_PATIENCE);
             if self.phase == Phase::Consuming && waited_long && may_log("not in the group") {
                 tracing::error!("still not in the group; `outrigger check --connect` may say why");
@@ -51,6 +52,8 @@ impl Member {
             Ok(survey) => {
                 let now = self.pipeline.now();
                 survey.tell(&mut self.pipeline.engine, now);
+                self.group_size.assigned = survey.group_partitions.unwrap_or(self.group_size.assigned);
+                self.pipeline.engine.set_group_partitions(self.group_size.partitions());
                 if survey.misses_a_topic() {
                     self.listing.ask_again_at(self.pipeline.now());
                 }
@@ -73,7 +76,8 @@ impl Member {
             unreadable.insert(topic.clone());
         }
         self.unreadable = unreadable;
-        self.pipeline.engine.set_group_partitions(subscription.topic_partitions().len());
+        self.group_size.subscribed = subscription.topic_partitions().len();
+        self.pipeline.engine.set_group_partitions(self.group_size.partitions());
         let names = subscription.names();
         self.pipeline.engine.forget_topics(|topic| names.contains(topic));
         self.pipeline.metrics.forget_topics(|topic| names.contains(topic));

@@ -34,7 +34,8 @@ fn stable_ends(
 pub(super) fn between(client: &Client, topic: &str, times: Range<i64>) -> anyhow::Result<Bounds> {
     let topic_partitions = client.reach(&[client.topic(topic)?], |_| true).all()?;
     let ends = stable_ends(client, &topic_partitions)?;
-    let froms = client.all_offsets(&topic_partitions, if times.start > 0 { At::Time(times.start) } else { At::Start })?;
+    let froms =
+        client.all_offsets(&topic_partitions, if times.start > 0 { At::Time(times.start) } else { At::Start })?;
     let tos = match times.end {
         i64::MAX => HashMap::new(),
         until => client.all_offsets(&topic_partitions, At::Time(until))?,

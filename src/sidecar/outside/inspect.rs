@@ -50,7 +50,12 @@ pub async fn peek_one(settings: &Settings, id: &MessageId) -> anyhow::Result<See
         own.map(|(_, offsets)| offsets).with_context(|| format!("there is no partition {topic_partition}"))
     };
     let log = offsets_since(0)?;
-    anyhow::ensure!(log.contains(offset), "there is no {id}: the partition's offsets are {} up to {}", log.start, log.end);
+    anyhow::ensure!(
+        log.contains(offset),
+        "there is no {id}: the partition's offsets are {} up to {}",
+        log.start,
+        log.end
+    );
     let (mut from, format) = (*offset, setup::chunk_format(settings));
     scan(&consumer, vec![(topic_partition.clone(), from..offset + 1)], None, |_, record| {
         if matches!(format.parse(&record), Ok(Some(_))) {
@@ -65,7 +70,9 @@ pub async fn peek_one(settings: &Settings, id: &MessageId) -> anyhow::Result<See
         Ok(ControlFlow::Break(()))
     })
     .await?;
-    found.with_context(|| format!("there is no message {id}: it was compacted away or aborted, or is a marker or a repeated chunk"))
+    found.with_context(|| {
+        format!("there is no message {id}: it was compacted away or aborted, or is a marker or a repeated chunk")
+    })
 }
 
 pub(super) async fn inspect(

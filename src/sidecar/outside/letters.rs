@@ -86,7 +86,10 @@ impl<'a> DeadLetters<'a> {
     pub fn lock(&mut self) -> anyhow::Result<()> {
         let (topic, group) = (&self.marks.topic, replay_group(self.settings));
         let may_write = self.consumer.client.topic(topic)?.may_write != Some(false);
-        anyhow::ensure!(may_write, "not authorized: the letters' state is kept in {topic}, which takes the right to write");
+        anyhow::ensure!(
+            may_write,
+            "not authorized: the letters' state is kept in {topic}, which takes the right to write"
+        );
         self.check_group()?;
         self.lock = Some(Lock::take(&self.connector, &group, topic)?);
         Ok(())
@@ -100,7 +103,9 @@ impl<'a> DeadLetters<'a> {
     fn check_group(&self) -> anyhow::Result<()> {
         let group = replay_group(self.settings);
         match self.consumer.client.group(&group) {
-            Err(error) if error.is_denied() => anyhow::bail!("dead letters need the right to the group {group}: {error}"),
+            Err(error) if error.is_denied() => {
+                anyhow::bail!("dead letters need the right to the group {group}: {error}")
+            }
             _ => Ok(()),
         }
     }
@@ -109,7 +114,8 @@ impl<'a> DeadLetters<'a> {
     fn replayed_by_first_release(&self, bounds: &Bounds) -> anyhow::Result<HashMap<i32, Vec<Range<i64>>>> {
         self.check_group()?;
         let names: Vec<_> = bounds.iter().map(|(name, _)| name.clone()).collect();
-        let starts = group::look_up(&self.consumer.client, &names).context("cannot read an earlier replay's progress")?;
+        let starts =
+            group::look_up(&self.consumer.client, &names).context("cannot read an earlier replay's progress")?;
         let progress = starts.into_iter().filter_map(|start| {
             let (commit, metadata) = start.committed?;
             let settled = match ledger::decode(start.identity, commit.offset, &metadata) {
@@ -148,7 +154,8 @@ impl<'a> DeadLetters<'a> {
                 let state = if lacks_mark { State::Replayed } else { State::Open };
                 // Chunks gather until a mark closes the letter. Any other record stands in for what came before.
                 let earlier = entries.remove(&key).filter(|earlier| is_chunk && earlier.state == state);
-                let (was_selected, mut offsets) = earlier.map_or((false, Vec::new()), |it| (it.is_selected, it.offsets));
+                let (was_selected, mut offsets) =
+                    earlier.map_or((false, Vec::new()), |it| (it.is_selected, it.offsets));
                 offsets.push(record.offset);
                 let (is_selected, was_skipped) = (is_selected || was_selected, label.reason == Reason::Skipped.name());
                 entries.insert(key, Entry { state, was_skipped, is_selected, lacks_mark, offsets });
@@ -225,7 +232,10 @@ impl<'a> DeadLetters<'a> {
         let mut ranges = BTreeMap::new();
         places.for_each(|(partition, offset)| ranges.entry(partition).or_insert(offset..offset).end = offset + 1);
         let topic: Arc<str> = self.marks.topic.as_str().into();
-        ranges.into_iter().map(|(partition, offsets)| (TopicPartition { topic: topic.clone(), partition }, offsets)).collect()
+        ranges
+            .into_iter()
+            .map(|(partition, offsets)| (TopicPartition { topic: topic.clone(), partition }, offsets))
+            .collect()
     }
 }
 

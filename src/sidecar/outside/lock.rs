@@ -28,7 +28,9 @@ impl Lock {
                     }
                 }
                 Some(Event::Rebalance(Rebalance::Revoke(_))) => lock.0.release()?,
-                Some(Event::Fatal(error) | Event::Trouble(error)) => anyhow::bail!("cannot join the group {group}: {error}"),
+                Some(Event::Fatal(error) | Event::Trouble(error)) => {
+                    anyhow::bail!("cannot join the group {group}: {error}")
+                }
                 _ => {}
             }
             if warns_at.take_if(|time| Instant::now() > *time).is_some() {

@@ -35,7 +35,11 @@ pub async fn replay_stretch(settings: &Settings, topic: &str, filter: Filter) ->
 }
 
 /// The topic must be locked. A `body` stands in for that of the only letter.
-pub async fn replay_letters(topic: &DeadLetters<'_>, letters: &[Letter], body: Option<&[u8]>) -> anyhow::Result<Summary> {
+pub async fn replay_letters(
+    topic: &DeadLetters<'_>,
+    letters: &[Letter],
+    body: Option<&[u8]>,
+) -> anyhow::Result<Summary> {
     let (mut settings, mut mended) = (topic.settings.clone(), None);
     if let (Some(body), [letter]) = (body, letters) {
         mended = Some(setup::assembler(&settings).with_value(&topic.show(letter).await?.message.head, body));

@@ -21,7 +21,8 @@ pub(super) struct Run {
 
 impl Run {
     pub fn start(settings: &Settings, mode: Mode, bounds: Bounds, what: &'static str) -> anyhow::Result<Self> {
-        let (mut pipeline, bar) = (Pipeline::new(settings, &Connector::new(settings), mode)?, progress_bar(what, length(&bounds)));
+        let (mut pipeline, bar) =
+            (Pipeline::new(settings, &Connector::new(settings), mode)?, progress_bar(what, length(&bounds)));
         let starts = bounds.into_iter().map(|(topic_partition, offsets)| Start {
             identity: Identity::new("", &topic_partition, 0),
             topic_partition,

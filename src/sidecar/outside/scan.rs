@@ -30,7 +30,10 @@ pub(super) fn scan(
     while !ends.is_empty() {
         let (name, is_done) = match consumer.poll_records(SILENCE).context("Kafka does not answer")? {
             Event::Record(fetched) => {
-                let name = TopicPartition { topic: String::from_utf8_lossy(fetched.topic()).into(), partition: fetched.partition() };
+                let name = TopicPartition {
+                    topic: String::from_utf8_lossy(fetched.topic()).into(),
+                    partition: fetched.partition(),
+                };
                 let Some(&end) = ends.get(&name) else { continue };
                 bar.iter().for_each(|bar| bar.inc(1));
                 let is_done = fetched.offset() >= end || each(&name, fetched.copy().0)?.is_break();

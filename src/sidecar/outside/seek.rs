@@ -49,7 +49,8 @@ pub struct Seek<'a> {
 
 /// How many offsets are repeated and how many skipped, when all from `to` on are delivered and none before it.
 fn repeated_and_skipped(settled: &[Range<i64>], log: &Range<i64>, to: i64) -> (i64, i64) {
-    let settled_within = |from: i64, to: i64| settled.iter().map(|it| (it.end.min(to) - it.start.max(from)).max(0)).sum::<i64>();
+    let settled_within =
+        |from: i64, to: i64| settled.iter().map(|it| (it.end.min(to) - it.start.max(from)).max(0)).sum::<i64>();
     (settled_within(to, log.end), to - log.start - settled_within(log.start, to))
 }
 
@@ -73,10 +74,12 @@ impl<'a> Seek<'a> {
         let is_for_all = names.len() == 1 || !matches!(target, Target::Offset(_));
         anyhow::ensure!(is_for_all, "an offset is for one partition: give --topic and --partition");
         let (starts, ends) = (client.all_offsets(&names, At::Start)?, client.all_offsets(&names, At::StableEnd)?);
-        let by_time = if let Target::Time(time) = target { client.all_offsets(&names, At::Time(time))? } else { HashMap::new() };
+        let by_time =
+            if let Target::Time(time) = target { client.all_offsets(&names, At::Time(time))? } else { HashMap::new() };
         let (mut moves, mut around) = (Vec::new(), Vec::new());
         for Start { topic_partition, identity, committed, .. } in group::look_up(client, &names)? {
-            let (start, end) = starts.get(&topic_partition).zip(ends.get(&topic_partition)).context("a leader does not answer")?;
+            let (start, end) =
+                starts.get(&topic_partition).zip(ends.get(&topic_partition)).context("a leader does not answer")?;
             let to = match target {
                 Target::Earliest => *start,
                 Target::Latest => *end,
@@ -88,12 +91,22 @@ impl<'a> Seek<'a> {
             anyhow::ensure!(is_in_log, "the offsets of {topic_partition} are {} up to {}", log.start, log.end);
             let from = committed.as_ref().map(|(commit, _)| commit.offset);
             let ledger = committed.and_then(|(commit, metadata)| ledger::decode(identity, commit.offset, &metadata));
-            let settled: Vec<_> = from.map(|from| 0..from).into_iter().chain(ledger.into_iter().flat_map(|it| it.settled)).collect();
+            let settled: Vec<_> =
+                from.map(|from| 0..from).into_iter().chain(ledger.into_iter().flat_map(|it| it.settled)).collect();
             let (repeated, skipped) = repeated_and_skipped(&settled, &log, to.offset);
             if to.offset > log.start {
                 around.push((topic_partition.clone(), to.offset - 1..log.end));
             }
-            moves.push(Move { topic_partition, from, to, repeated, skipped, splits_at: None, searched_to: None, identity });
+            moves.push(Move {
+                topic_partition,
+                from,
+                to,
+                repeated,
+                skipped,
+                splits_at: None,
+                searched_to: None,
+                identity,
+            });
         }
         self.look_for_splits(&mut moves, around)?;
         moves.sort_by(|one, other| one.topic_partition.cmp(&other.topic_partition));
@@ -111,25 +124,35 @@ impl<'a> Seek<'a> {
             ends_at: Option<i64>,
         }
         let format = setup::chunk_format(self.settings);
-        let mut searches: HashMap<_, _> = moves.iter_mut().map(|it| (it.topic_partition.clone(), (it, Search::default()))).collect();
+        let mut searches: HashMap<_, _> =
+            moves.iter_mut().map(|it| (it.topic_partition.clone(), (it, Search::default()))).collect();
         scan(&self.consumer, around, Some("looking for chunks"), |name, record| {
             let Some((its_move, search)) = searches.get_mut(name) else { return Ok(ControlFlow::Break(())) };
             let is_before = record.offset < its_move.to.offset;
             match format.parse(&record).ok().flatten() {
-                Some(chunk) if is_before && chunk.count != Some(chunk.index + 1) => its_move.splits_at = Some(record.offset),
+                Some(chunk) if is_before && chunk.count != Some(chunk.index + 1) => {
+                    its_move.splits_at = Some(record.offset)
+                }
                 Some(_) if is_before => {}
                 Some(chunk) if chunk.index == 0 => {
                     search.headless.remove(&chunk.id);
                     search.begun.insert(chunk.id);
                 }
-                Some(chunk) if !search.begun.contains(&chunk.id) => drop(search.headless.entry(chunk.id).or_insert(record.offset)),
+                Some(chunk) if !search.begun.contains(&chunk.id) => {
+                    search.headless.entry(chunk.id).or_insert(record.offset);
+                }
                 _ => {}
             }
             let time = record.timestamp.unwrap_or(0);
             search.bytes += record.size() + 256;
             its_move.searched_to = (search.bytes > MOST_SEARCHED).then_some(record.offset);
-            let is_past = !is_before && time > *search.ends_at.get_or_insert(with_margin(&(time..time), self.settings).end);
-            Ok(if is_past || its_move.searched_to.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            let is_past =
+                !is_before && time > *search.ends_at.get_or_insert(with_margin(&(time..time), self.settings).end);
+            Ok(if is_past || its_move.searched_to.is_some() {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            })
         })?;
         for (its_move, search) in searches.into_values() {
             its_move.splits_at = search.headless.into_values().min().or(its_move.splits_at);

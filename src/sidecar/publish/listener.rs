@@ -90,11 +90,18 @@ impl Server {
         self.publisher.published.fetch_add(1, Relaxed);
         let (partition, offset) = id.as_ref().map(|id| (id.topic_partition.partition, id.offset)).unzip();
         let id = id.map(|id| id.to_string());
-        Ok(json(&serde_json::json!({"id": id, "topic": topic, "partition": partition, "offset": offset, "chunks": chunks})))
+        Ok(json(
+            &serde_json::json!({"id": id, "topic": topic, "partition": partition, "offset": offset, "chunks": chunks}),
+        ))
     }
 
     /// Gives the message's id and the number of its records.
-    async fn write(&self, topic: &str, head: Record, upload: Incoming) -> Result<(Option<MessageId>, u64), PublishError> {
+    async fn write(
+        &self,
+        topic: &str,
+        head: Record,
+        upload: Incoming,
+    ) -> Result<(Option<MessageId>, u64), PublishError> {
         let publisher = self.publisher.clone();
         let body = self.receive(upload).await?;
         let size = body.size();
