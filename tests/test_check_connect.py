@@ -5,7 +5,7 @@ from confluent_kafka import Consumer
 
 from harness.check import failed_check
 from harness.kafka import numbered
-from harness.util import KIB, MIB, free_port, unique, wait_until
+from harness.util import free_port, unique, wait_until
 
 
 def test_a_sound_setup_passes_and_is_left_untouched(kafka, topic, group, dead_letter_topic, app, sidecar):
