@@ -22,20 +22,21 @@ pub enum Replay {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Filter {
     /// Milliseconds since the epoch.
     pub times: Range<i64>,
-    pub key: Option<Vec<u8>>,
+    /// Any of these, or any at all if there are none.
+    pub keys: Vec<Vec<u8>>,
     pub offset: Option<i64>,
 }
 
 impl Filter {
-    pub const ANY: Self = Self { times: i64::MIN..i64::MAX, key: None, offset: None };
+    pub const ANY: Self = Self { times: i64::MIN..i64::MAX, keys: Vec::new(), offset: None };
 
     pub fn admits(&self, record: &Record) -> bool {
         self.times.contains(&record.timestamp.unwrap_or(0))
-            && self.key.as_deref().is_none_or(|key| record.key() == Some(key))
+            && (self.keys.is_empty() || self.keys.iter().any(|key| record.key() == Some(key)))
             && self.offset.is_none_or(|offset| offset == record.offset)
     }
 }

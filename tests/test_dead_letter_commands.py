@@ -245,7 +245,8 @@ def test_an_undecodable_letter_is_shown_as_stored_and_can_be_mended(topic, app, 
 
     shown = operator.cli("dead-letters", "show", f"{topic}/0/0")
     assert (shown.stdout, "as stored" in shown.stderr) == ("not gzip", True)
-    operator.cli("dead-letters", "replay", f"{topic}/0/0", "--body", "-", stdin="plain")
+    assert "is empty" in operator.cli("dead-letters", "replay", f"{topic}/0/0", "--body", "-", expect=1).stderr
+    operator.cli("dead-letters", "replay", f"{topic}/0/0", "--body", "-", stdin="\ufeffplain")
     assert [request.body for request in app.successes] == [b"plain"]
 
 
@@ -271,6 +272,15 @@ def test_a_letter_that_is_not_open_is_sent_only_with_its_state(topic, app, give_
     operator.cli("dead-letters", "replay", first, "--state", "retired")
     operator.cli("dead-letters", "replay", "--state", "replayed")
     assert [request.offset for request in app.successes] == [0, 0]
+
+
+def test_a_replay_says_why_it_leaves_a_letter_that_it_was_given(topic, give_up):
+    operator = give_up(numbered(1))
+
+    assert "passes the filters" in operator.cli("dead-letters", "replay", f"{topic}/0/0", "--key", "x", expect=1).stderr
+    operator.configure({"app": {"routes": [{"topic": topic, "drop": True}]}})
+    assert "a route drops 1 letter" in operator.cli("dead-letters", "replay").stderr
+    assert states(operator) == {0: "open"}
 
 
 def test_what_an_operator_skipped_is_sent_only_when_asked_for(kafka, topic, group, dead_letter_topic, app, sidecar):

@@ -41,7 +41,7 @@ def test_messages_are_shown_as_the_app_would_get_them_and_the_group_is_left_alon
     }
     assert (found[3]["value"], found[5]["value_base64"], found[6]["tombstone"]) == ([2], "dGV4dA==", True)
     assert "defect" in found[7]
-    assert peeked(operator, f"{topic}/0/4") == [found[4]]
+    assert [peeked(operator, f"{topic}/0/{chunk.offset}") for chunk in zipped] == [[found[4]]] * 3
     text = operator.cli("peek", f"{topic}/0/4").stdout
     assert text.startswith(f"{topic}/0/4") and 'key=a  8 bytes\n  tenant: acme\n{"n": 1}\n' in text
     assert (kafka.commits(group, topic), app.requests) == ({}, [])
@@ -68,6 +68,14 @@ def test_a_topic_or_an_id_needs_no_topics_in_the_settings(kafka, topic, sidecar)
     for missing in (f"{topic}/0/2", f"{topic}/1/0", "no-such-topic/0/0"):
         assert operator.cli("peek", missing, expect=1).stderr
     assert "TOPIC/PARTITION/OFFSET" in operator.cli("peek", topic, expect=2).stderr
+
+
+def test_a_binary_key_is_shown_and_found_in_one_form(kafka, topic, sidecar):
+    kafka.produce(topic, [Record(key=key) for key in (b"\xff\x00 %", "a%20b", "a b")])
+    operator = sidecar(start=False)
+
+    assert "key=%FF%00%20%25 " in operator.cli("peek").stdout
+    assert [offsets(operator, "--key", key) for key in ("%FF%00%20%25", "a%20b", "a b")] == [[0], [1], [2]]
 
 
 def test_text_cuts_a_long_body_and_json_does_not(kafka, topic, sidecar):

@@ -71,3 +71,26 @@ def test_it_says_when_it_lands_in_the_middle_of_a_chunked_message(kafka, topic, 
     splits = [bool(sought(operator, offset)["partitions"][0]["splits_message_at"]) for offset in range(9)]
     assert splits == [False, False, True, True, True, True, False, False, True]
     assert "middle of a chunked message" in operator.cli("seek", "--to", 3, "--execute").stderr
+
+
+def test_latest_passes_over_an_open_transaction_and_a_time_says_that_it_cannot(kafka, topic, group, sidecar):
+    producer = kafka.producer({"transactional.id": group})
+    producer.init_transactions(30)
+    producer.begin_transaction()
+    kafka.send(producer, topic, numbered(1))
+    kafka.produce(topic, numbered(20))
+    operator = sidecar(start=False)
+
+    assert "a transaction is open" in operator.cli("seek", "--to", "0s").stderr
+    assert sought(operator, "latest", "--execute")["skipped"] == 21
+    assert kafka.committed(group, topic) == {0: 21}
+    producer.abort_transaction(30)
+
+
+def test_a_new_group_that_starts_from_latest_still_does_on_its_other_partitions(kafka, topic, group, sidecar):
+    kafka.grow_topic(topic, 2)
+    kafka.produce(topic, numbered(5, partition=0) + numbered(5, partition=1))
+    operator = sidecar(start=False, kafka={"start_from": "latest"})
+
+    moved = sought(operator, 3, "--topic", topic, "--partition", 0, "--execute")
+    assert (moved["repeated"], moved["skipped"], kafka.committed(group, topic)) == (2, 0, {0: 3, 1: 5})

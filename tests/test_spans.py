@@ -126,13 +126,13 @@ def test_a_published_message_is_sent_and_processed_in_its_callers_trace(kafka, t
 
 
 def test_the_standard_variables_are_obeyed(kafka, topic, group, app, sidecar, collector):
-    kafka.produce(topic, [Record(headers=context(1)), Record(headers=context(2, "00")), Record()])
+    kafka.produce(topic, [Record(headers=context(1, "03")), Record(headers=context(2, "00")), Record()])
     variables = {
         "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{collector.origin}/v1/traces",
         "OTEL_EXPORTER_OTLP_HEADERS": "x-api-key=a%20b",
         "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
         "OTEL_SERVICE_NAME": "orders",
-        "OTEL_RESOURCE_ATTRIBUTES": "team=shop",
+        "OTEL_RESOURCE_ATTRIBUTES": "team=the%20shop,service.name=other",
         "OTEL_TRACES_SAMPLER": "parentbased_traceidratio",
         "OTEL_TRACES_SAMPLER_ARG": "0",
     }
@@ -143,9 +143,9 @@ def test_the_standard_variables_are_obeyed(kafka, topic, group, app, sidecar, co
     assert [attributes(span)["messaging.kafka.offset"] for span in spans(collector)] == [0]
     [request], [resource] = collector.requests, exported(collector)
     assert (request.header("x-api-key"), request.header("content-encoding")) == ("a b", "gzip")
-    assert {"service.name": "orders", "team": "shop"}.items() <= attributes(resource.resource).items()
+    assert {"service.name": "orders", "team": "the shop"}.items() <= attributes(resource.resource).items()
     flags = {request.offset: request.header("traceparent")[-2:] for request in app.requests}
-    assert flags == {0: "01", 1: "00", 2: "00"}
+    assert flags == {0: "03", 1: "00", 2: "00"}
 
 
 @pytest.mark.parametrize(

@@ -16,12 +16,15 @@ use crate::engine::{Answer, Class, Request};
 use crate::payload::{MessageId, Record};
 use crate::telemetry::tracer;
 
+/// Sampled, and random.
+const KNOWN_FLAGS: u8 = 0b11;
+
 pub struct Span(opentelemetry_sdk::trace::Span);
 
 fn context_of(record: &Record) -> Option<SpanContext> {
     let mut fields = str::from_utf8(traceparent(record)?).ok()?.split('-').skip(1);
     let (trace, span) = (TraceId::from_hex(fields.next()?).ok()?, SpanId::from_hex(fields.next()?).ok()?);
-    let flags = TraceFlags::new(u8::from_str_radix(fields.next()?, 16).ok()?) & TraceFlags::SAMPLED;
+    let flags = TraceFlags::new(u8::from_str_radix(fields.next()?, 16).ok()?) & TraceFlags::new(KNOWN_FLAGS);
     let state = printable(record.header("tracestate")).and_then(|state| str::from_utf8(state).ok()?.parse().ok());
     Some(SpanContext::new(trace, span, flags, true, state.unwrap_or_default()))
 }
@@ -102,7 +105,7 @@ impl Span {
         let mut text = *b"00-00000000000000000000000000000000-0000000000000000-00";
         write_hex(&mut text[3..35], &context.trace_id().to_bytes());
         write_hex(&mut text[36..52], &context.span_id().to_bytes());
-        write_hex(&mut text[53..], &[context.is_sampled().into()]);
+        write_hex(&mut text[53..], &[context.trace_flags().to_u8()]);
         HeaderValue::from_bytes(&text).ok()
     }
 

@@ -9,15 +9,15 @@ use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::{Map, Value, json};
 
-use super::message::{as_text, body_as_text, fields_of, lines_about, say_as_json};
+use super::message::{as_text, body_as_text, fields_of, lines_about, say_as_json, show_time};
 use super::output::{counted, say, say_json, tell, write_out};
 use super::replay::report;
 use super::table::tame;
-use super::times::{filter, parse_time, show_time};
+use super::times::{filter, parse_time};
 use crate::config::{Problems, Settings};
 use crate::payload::dead_letter::Label;
 use crate::payload::mark::State;
-use crate::payload::{MessageId, Reason, Record};
+use crate::payload::{MessageId, Reason, Record, without_byte_order_mark};
 use crate::sidecar::outside::{DeadLetters, Letter, Selection, replay_letters};
 
 #[derive(clap::Args)]
@@ -173,7 +173,9 @@ fn read_body(path: &Path, most: u64) -> anyhow::Result<Vec<u8>> {
     file.and_then(|file| file.take(most + 1).read_to_end(&mut body))
         .with_context(|| format!("cannot read {}", path.display()))?;
     anyhow::ensure!(body.len() as u64 <= most, "{} is larger than payload.max_size, or than 1 GiB", path.display());
-    Ok(body)
+    // It is what a failed command in a pipe leaves.
+    anyhow::ensure!(!body.is_empty(), "{} is empty, so nothing was sent", path.display());
+    Ok(without_byte_order_mark(&body).into())
 }
 
 async fn replay(settings: &Settings, topic: &mut DeadLetters<'_>, arguments: Replay, json: bool) -> anyhow::Result<()> {
@@ -211,5 +213,10 @@ async fn replay(settings: &Settings, topic: &mut DeadLetters<'_>, arguments: Rep
         return list(topic, &letters, json);
     }
     tell(format_args!("replaying {count}{}", if body.is_some() { " with another body" } else { "" }));
-    report(&replay_letters(topic, &letters, body.as_deref()).await?, json)
+    let summary = replay_letters(topic, &letters, body.as_deref()).await?;
+    let dropped = (letters.len() as u64).saturating_sub(summary.delivered + summary.failed);
+    if dropped > 0 && summary.cut_short.is_none() {
+        tell(format_args!("a route drops {}; what is dropped stays open", counted(dropped, "letter")));
+    }
+    report(&summary, json)
 }

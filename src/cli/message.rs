@@ -4,11 +4,11 @@ use std::io::{self, Read, Write};
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 use serde_json::{Map, Value, json};
 
 use super::output::{TameJson, write_out};
 use super::table::tame;
-use super::times::show_time;
 use crate::app::is_json_body;
 use crate::payload::{Body, MessageId};
 use crate::sidecar::outside::Seen;
@@ -25,8 +25,28 @@ pub(super) fn add_bytes(fields: &mut Map<String, Value>, name: &str, bytes: Opti
     };
 }
 
+fn plain_text(bytes: &[u8]) -> Option<&str> {
+    str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control))
+}
+
+/// Other bytes than plain text are percent-encoded, as in a request's headers.
 pub(super) fn as_text(bytes: Option<&[u8]>) -> String {
-    bytes.map_or("-".into(), |bytes| tame(&String::from_utf8_lossy(bytes)))
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+    bytes.map_or("-".into(), |bytes| {
+        plain_text(bytes).map_or_else(|| percent_encode(bytes, ESCAPED).to_string(), Into::into)
+    })
+}
+
+/// The keys that `as_text` shows like this.
+pub(super) fn keys_typed_as(typed: Vec<u8>) -> Vec<Vec<u8>> {
+    let binary = Some(percent_decode(&typed).collect::<Vec<_>>()).filter(|key| plain_text(key).is_none());
+    binary.into_iter().chain([typed]).collect()
+}
+
+pub(super) fn show_time(millis: Option<i64>) -> String {
+    millis
+        .and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok())
+        .map_or("-".into(), |time| format!("{time:.3}"))
 }
 
 pub(super) fn fields_of(id: &MessageId, timestamp: Option<i64>, key: Option<&[u8]>) -> Map<String, Value> {

@@ -17,7 +17,7 @@ use super::output::{counted, say};
 use crate::app::Span;
 use crate::config::Settings;
 use crate::kafka::Sending;
-use crate::payload::{BLOCK, Body, PublishEncoding, Record};
+use crate::payload::{BLOCK, Body, PublishEncoding, Record, without_byte_order_mark};
 use crate::sidecar::Publisher;
 
 /// A line is held in memory whole.
@@ -130,7 +130,7 @@ impl Run<'_> {
             }
             anyhow::ensure!(line.len() as u64 <= MAX_LINE, "line {number} is longer than 64 MiB; send it as a file");
             let line = Bytes::from(line);
-            let text = line.strip_prefix("\u{feff}".as_bytes()).filter(|_| number == 1).unwrap_or(&line);
+            let text = if number == 1 { without_byte_order_mark(&line) } else { &line };
             let text = text.strip_suffix(b"\n").map_or(text, |text| text.strip_suffix(b"\r").unwrap_or(text));
             let (key, value) = match &self.arguments.key_separator {
                 _ if text.is_empty() => continue,

@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 
+use super::message::show_time;
 use super::output::{say, say_json, tell};
-use super::times::{filter, parse_time, show_time};
+use super::times::{filter, parse_time};
 use crate::config::Settings;
 use crate::kafka::epoch_millis;
 use crate::sidecar::outside::{Summary, replay_stretch};
@@ -37,7 +38,7 @@ pub(super) async fn run(
     }
     let [from, to] = [(since, "its start"), (Some(filter.times.end).filter(|&end| end < i64::MAX), "its end")]
         .map(|(time, otherwise)| time.map_or(otherwise.into(), |time| show_time(Some(time))));
-    let which = if filter.key.is_some() { "one key" } else { "all keys" };
+    let which = if filter.keys.is_empty() { "all keys" } else { "one key" };
     tell(format_args!("replaying {which} of {topic} from {from} to {to}"));
     report(&replay_stretch(settings, &topic, filter).await?, json)
 }

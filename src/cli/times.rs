@@ -1,9 +1,10 @@
-//! Times as operators give and read them.
+//! Times and keys as operators give them.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use super::message::keys_typed_as;
 use crate::replay::Filter;
 
 /// A smaller number is no time in milliseconds since 1973.
@@ -12,7 +13,7 @@ pub(super) const EARLIEST_MILLIS: i64 = 100_000_000_000;
 pub(super) fn filter(since: Option<i64>, until: Option<i64>, key: Option<OsString>) -> anyhow::Result<Filter> {
     let times = since.unwrap_or(i64::MIN)..until.unwrap_or(i64::MAX);
     anyhow::ensure!(times.start <= times.end, "--until is before --since");
-    Ok(Filter { times, key: key.map(OsStringExt::into_vec), offset: None })
+    Ok(Filter { times, keys: key.map(|key| keys_typed_as(key.into_vec())).unwrap_or_default(), offset: None })
 }
 
 /// Milliseconds since the epoch.
@@ -26,10 +27,4 @@ pub(super) fn parse_time(text: &str) -> Result<i64, &'static str> {
             .or_else(|| ago().map(|time| time.as_millis() as i64))
             .ok_or("expected a time with its zone, such as 2027-01-31T08:00:00Z, milliseconds since the epoch, or a time ago such as 2h"),
     }
-}
-
-pub(super) fn show_time(millis: Option<i64>) -> String {
-    millis
-        .and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok())
-        .map_or("-".into(), |time| format!("{time:.3}"))
 }

@@ -121,3 +121,8 @@ impl Read for Reader {
         }
     }
 }
+
+/// Some editors begin a text file with one.
+pub fn without_byte_order_mark(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}

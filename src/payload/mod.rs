@@ -17,7 +17,7 @@ mod split;
 mod store;
 
 pub use assemble::{Assembler, AssemblyError, Content, Parts, Whole};
-pub use body::{Body, Piece};
+pub use body::{Body, Piece, without_byte_order_mark};
 pub use chunk::{Chunk, ChunkFormat, HeaderMapping, MAX_CHUNKS, Preset};
 pub use codec::Encoding;
 pub use defect::{Defect, Reason};

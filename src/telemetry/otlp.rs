@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
-use opentelemetry::InstrumentationScope;
 use opentelemetry::trace::TracerProvider;
+use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_http::{HttpClient, HttpError, Request, Response};
 use opentelemetry_otlp::{SpanExporter, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
+use percent_encoding::percent_decode_str;
 
 use super::log::may_log;
 use crate::config::Url;
@@ -56,13 +57,28 @@ pub fn start_spans() {
     }
 }
 
+/// The SDK's own reading of these variables does not undo percent-encoding, and lets the wrong one win.
+fn resource() -> Resource {
+    let text = variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
+    let attribute = |pair: &str| {
+        let (name, value) = pair.split_once('=')?;
+        Some(KeyValue::new(name.trim().to_owned(), percent_decode_str(value.trim()).decode_utf8_lossy().into_owned()))
+    };
+    Resource::builder()
+        .with_service_name("outrigger")
+        .with_attributes(text.split(',').filter_map(attribute))
+        .with_attributes(variable("OTEL_SERVICE_NAME").map(|name| KeyValue::new("service.name", name)))
+        .build()
+}
+
 fn provider() -> anyhow::Result<SdkTracerProvider> {
     anyhow::ensure!(
         exporter_variable("PROTOCOL").is_none_or(|protocol| protocol.starts_with("http")),
         "OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, with the collector's port for HTTP, usually 4318"
     );
     let endpoint = exporter_variable("ENDPOINT").unwrap_or_default();
-    let url: Url = endpoint.trim().parse().map_err(anyhow::Error::msg).context("OTEL_EXPORTER_OTLP_ENDPOINT")?;
+    let url: Url =
+        endpoint.parse().ok().context("OTEL_EXPORTER_OTLP_ENDPOINT must be a URL, such as http://collector:4318")?;
     let timeout = exporter_variable("TIMEOUT").and_then(|millis| millis.parse().ok()).unwrap_or(10_000);
     let collector = Collector {
         origin: Target::remote(&url, exporter_variable("CERTIFICATE").map(PathBuf::from).as_deref())
@@ -73,10 +89,7 @@ fn provider() -> anyhow::Result<SdkTracerProvider> {
     let exporter = SpanExporter::builder().with_http().with_http_client(collector).build();
     // Its complaint may quote the endpoint, with any secret in it.
     let exporter = exporter.ok().context("OTEL_EXPORTER_OTLP_COMPRESSION must be gzip or none")?;
-    let is_named = variable("OTEL_SERVICE_NAME").is_some()
-        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|attributes| attributes.contains("service.name="));
-    let resource = if is_named { Resource::builder() } else { Resource::builder().with_service_name("outrigger") };
-    let mut provider = SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter);
+    let mut provider = SdkTracerProvider::builder().with_resource(resource()).with_batch_exporter(exporter);
     if variable("OTEL_SPAN_LINK_COUNT_LIMIT").is_none() {
         provider = provider.with_max_links_per_span(MAX_LINKS);
     }

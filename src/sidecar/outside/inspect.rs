@@ -1,5 +1,6 @@
 //! Messages as the app would get them, for an operator to look at.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -44,28 +45,38 @@ pub async fn peek(
 pub async fn peek_one(settings: &Settings, id: &MessageId) -> anyhow::Result<Seen> {
     let MessageId { topic_partition, offset } = id;
     let consumer = Consumer::reader(&Connector::new(settings), &settings.kafka.group, || ())?;
-    let offsets_since = |time| {
-        let all = bounds::between(&consumer.client, &topic_partition.topic, time..i64::MAX)?;
+    let offsets_between = |times| {
+        let all = bounds::between(&consumer.client, &topic_partition.topic, times)?;
         let own = all.into_iter().find(|(name, _)| name == topic_partition);
         own.map(|(_, offsets)| offsets).with_context(|| format!("there is no partition {topic_partition}"))
     };
-    let log = offsets_since(0)?;
-    anyhow::ensure!(
-        log.contains(offset),
-        "there is no {id}: the partition's offsets are {} up to {}",
-        log.start,
-        log.end
-    );
-    let (mut from, format) = (*offset, setup::chunk_format(settings));
-    scan(&consumer, vec![(topic_partition.clone(), from..offset + 1)], None, |_, record| {
-        if matches!(format.parse(&record), Ok(Some(_))) {
-            let time = record.timestamp.unwrap_or(0);
-            from = from.min(offsets_since(bounds::with_margin(&(time..time), settings).start)?.start);
-        }
+    let log = offsets_between(Filter::ANY.times)?;
+    anyhow::ensure!(log.contains(offset), "there is no {id}: offsets {} up to {} can be read", log.start, log.end);
+    let (format, mut chunk) = (setup::chunk_format(settings), None);
+    scan(&consumer, vec![(topic_partition.clone(), *offset..offset + 1)], None, |_, record| {
+        chunk = format.parse(&record).ok().flatten().map(|chunk| (chunk.id, record.timestamp.unwrap_or(0)));
         Ok(ControlFlow::Break(()))
     })?;
-    let (replay, mut found) = (Replay::stretch(Filter { offset: Some(*offset), ..Filter::ANY }), None);
-    inspect(settings, &replay, vec![(topic_partition.clone(), from..offset + 1)], |seen| {
+    let (mut from, mut last) = (*offset, *offset);
+    // Any of a message's chunks will do. The message goes by the one that completes it.
+    if let Some((message, time)) = chunk {
+        let around = offsets_between(bounds::with_margin(&(time..time), settings))?;
+        from = from.min(around.start);
+        let (mut indexes, mut count) = (HashSet::new(), None);
+        scan(&consumer, vec![(topic_partition.clone(), from..around.end)], Some("looking for chunks"), |_, record| {
+            let Some(chunk) = format.parse(&record).ok().flatten().filter(|chunk| chunk.id == message) else {
+                return Ok(ControlFlow::Continue(()));
+            };
+            indexes.insert(chunk.index);
+            (count, last) = (count.or(chunk.count), last.max(record.offset));
+            // An earlier message may have had the same id.
+            let is_whole =
+                count.take_if(|count| *count as usize == indexes.len()).inspect(|_| indexes.clear()).is_some();
+            Ok(if is_whole && record.offset >= *offset { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
+    }
+    let (replay, mut found) = (Replay::stretch(Filter { offset: Some(last), ..Filter::ANY }), None);
+    inspect(settings, &replay, vec![(topic_partition.clone(), from..last + 1)], |seen| {
         found = Some(seen);
         Ok(ControlFlow::Break(()))
     })

@@ -180,7 +180,9 @@ impl<'a> DeadLetters<'a> {
         letters.sort_by_key(Letter::place);
         let found: BTreeSet<_> = letters.iter().map(|letter| &letter.subject.id).collect();
         if let Some(id) = selection.ids.iter().find(|id| !found.contains(id)) {
-            anyhow::bail!("{} holds no such dead letter of this group as {id}", self.marks.topic);
+            let is_filtered = selection.reason.is_some() || selection.filter != Filter::ANY;
+            let which = if is_filtered { " that passes the filters" } else { "" };
+            anyhow::bail!("{} holds no such dead letter of this group as {id}{which}", self.marks.topic);
         }
         Ok(letters)
     }

@@ -3,11 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::{ControlFlow, Range};
 
-use anyhow::Context;
-
 use super::bounds::{Bounds, with_margin};
 use super::scan::scan;
-use crate::config::Settings;
+use crate::config::{Settings, StartFrom};
 use crate::engine::Bookmark;
 use crate::engine::ledger::{self, Identity};
 use crate::kafka::{At, Connector, Consumer};
@@ -73,29 +71,68 @@ impl<'a> Seek<'a> {
         anyhow::ensure!(!names.is_empty(), "the topic has no such partition");
         let is_for_all = names.len() == 1 || !matches!(target, Target::Offset(_));
         anyhow::ensure!(is_for_all, "an offset is for one partition: give --topic and --partition");
-        let (starts, ends) = (client.all_offsets(&names, At::Start)?, client.all_offsets(&names, At::StableEnd)?);
+        let at_their_ends = self.yet_to_start_from_latest()?;
+        let mut moves = self.moves(&names, target, &at_their_ends)?;
+        // Once the group has a commit, a partition without one is read from its start.
+        let others: Vec<_> = at_their_ends.iter().filter(|name| !names.contains(name)).cloned().collect();
+        if !others.is_empty() {
+            moves.extend(self.moves(&others, Target::Latest, &at_their_ends)?);
+        }
+        moves.sort_by(|one, other| one.topic_partition.cmp(&other.topic_partition));
+        Ok(moves)
+    }
+
+    /// All its partitions, if the group is new and would begin at their ends.
+    fn yet_to_start_from_latest(&self) -> anyhow::Result<HashSet<TopicPartition>> {
+        let (client, kafka) = (&self.consumer.client, &self.settings.kafka);
+        if kafka.start_from != StartFrom::Latest || kafka.topics.is_empty() {
+            return Ok(HashSet::new());
+        }
+        let names = client.subscription(&kafka.topics)?.topic_partitions();
+        let is_new = group::look_up(client, &names)?.iter().all(|start| start.committed.is_none());
+        Ok(names.into_iter().filter(|_| is_new).collect())
+    }
+
+    fn moves(
+        &self,
+        names: &[TopicPartition],
+        target: Target,
+        at_their_ends: &HashSet<TopicPartition>,
+    ) -> anyhow::Result<Vec<Move>> {
+        let client = &self.consumer.client;
+        let [starts, stable_ends, ends] = [At::Start, At::StableEnd, At::End].map(|at| client.all_offsets(names, at));
+        let (starts, stable_ends, ends) = (starts?, stable_ends?, ends?);
         let by_time =
-            if let Target::Time(time) = target { client.all_offsets(&names, At::Time(time))? } else { HashMap::new() };
+            if let Target::Time(time) = target { client.all_offsets(names, At::Time(time))? } else { HashMap::new() };
         let (mut moves, mut around) = (Vec::new(), Vec::new());
-        for Start { topic_partition, identity, committed, .. } in group::look_up(client, &names)? {
-            let (start, end) =
-                starts.get(&topic_partition).zip(ends.get(&topic_partition)).context("a leader does not answer")?;
-            let to = match target {
-                Target::Earliest => *start,
-                Target::Latest => *end,
-                Target::Time(_) => *by_time.get(&topic_partition).filter(|found| found.offset >= 0).unwrap_or(end),
-                Target::Offset(offset) => Bookmark::at(offset),
+        for Start { topic_partition, identity, committed, .. } in group::look_up(client, names)? {
+            let [Some(start), Some(stable_end), Some(end)] =
+                [&starts, &stable_ends, &ends].map(|all| all.get(&topic_partition))
+            else {
+                anyhow::bail!("the leader of {topic_partition} does not answer");
+            };
+            let to = match (target, by_time.get(&topic_partition).filter(|found| found.offset >= 0)) {
+                (Target::Earliest, _) => *start,
+                (Target::Latest, _) => *end,
+                (Target::Offset(offset), _) => Bookmark::at(offset),
+                (Target::Time(_), Some(found)) => *found,
+                (Target::Time(_), None) if stable_end.offset < end.offset => {
+                    tracing::warn!(%topic_partition, "a transaction is open, so the search by time ends where it begins");
+                    *stable_end
+                }
+                (Target::Time(_), None) => *end,
             };
             let log = start.offset..end.offset;
             let is_in_log = (log.start..=log.end).contains(&to.offset);
             anyhow::ensure!(is_in_log, "the offsets of {topic_partition} are {} up to {}", log.start, log.end);
             let from = committed.as_ref().map(|(commit, _)| commit.offset);
+            let from = from.or(at_their_ends.contains(&topic_partition).then_some(log.end));
             let ledger = committed.and_then(|(commit, metadata)| ledger::decode(identity, commit.offset, &metadata));
             let settled: Vec<_> =
                 from.map(|from| 0..from).into_iter().chain(ledger.into_iter().flat_map(|it| it.settled)).collect();
             let (repeated, skipped) = repeated_and_skipped(&settled, &log, to.offset);
             if to.offset > log.start {
-                around.push((topic_partition.clone(), to.offset - 1..log.end));
+                around.push((topic_partition.clone(), to.offset - 1..stable_end.offset));
             }
             moves.push(Move {
                 topic_partition,
@@ -109,7 +146,6 @@ impl<'a> Seek<'a> {
             });
         }
         self.look_for_splits(&mut moves, around)?;
-        moves.sort_by(|one, other| one.topic_partition.cmp(&other.topic_partition));
         Ok(moves)
     }
 
