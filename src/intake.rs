@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
-use crate::app::Routes;
-use crate::engine::{Arrival, Engine, Envelope, KeyHash, Shape};
+use crate::app::{KnownSchema, Routes};
+use crate::engine::{Arrival, Engine, Envelope, KeyHash, Route, Shape};
 use crate::payload::{Assembler, Defect, Part, Reason, Record, TopicPartition};
 use crate::replay::{Replay, View};
+use crate::transcoder::Transcoder;
 
 /// A record as Kafka's client gives it.
 pub struct Incoming {
@@ -19,6 +20,7 @@ pub struct Incoming {
 pub struct Intake {
     pub routes: Arc<Routes>,
     pub assembler: Arc<Assembler>,
+    pub transcoder: Option<Arc<Transcoder>>,
     pub replay: Option<Replay>,
 }
 
@@ -35,7 +37,20 @@ impl Intake {
         let offset = record.offset;
         let View { record, original_place, is_passed_over, rest } = View::of(self.replay.as_ref(), source, record);
         let TopicPartition { topic, partition } = original_place.as_deref().unwrap_or(source);
-        let (key, route) = (record.key().map(KeyHash::of), self.routes.route(topic, &record));
+        let format = &self.assembler.format;
+        let chunk = match is_readable {
+            true => format.parse(&record),
+            false => Err(Defect::new(Reason::TooLarge, "its headers are too many to read")),
+        };
+        let is_whole = matches!(chunk, Ok(None)) && rest.is_none() && self.assembler.is_plain(&record);
+        let schema = || match &self.transcoder {
+            Some(transcoder) if is_whole && !is_passed_over => transcoder.schema_at_hand(topic, &record),
+            Some(_) => KnownSchema::NotYet,
+            None => KnownSchema::Is(None),
+        };
+        let (key, route) = (record.key().map(KeyHash::of), self.routes.route(topic, &record, schema));
+        let has_schema = |(transcoder, route): (&Arc<Transcoder>, Route)| transcoder.applies(&record, route);
+        let is_plain = is_whole && !self.transcoder.as_ref().zip(route).is_some_and(has_schema);
         if route.is_none() && !is_passed_over {
             tracing::debug!(
                 id = format!("{topic}/{partition}/{}", record.offset),
@@ -45,11 +60,6 @@ impl Intake {
                 "a route drops a record"
             );
         }
-        let format = &self.assembler.format;
-        let chunk = match is_readable {
-            true => format.parse(&record),
-            false => Err(Defect::new(Reason::TooLarge, "its headers are too many to read")),
-        };
         let has_room = engine.has_room_for(record.size()) || is_passed_over;
         let part = |record, prefix, is_for_store| {
             let mut part = Part::new(offset, record, prefix);
@@ -61,7 +71,7 @@ impl Intake {
             part
         };
         let shape = match chunk {
-            Ok(None) if has_room && rest.is_none() && self.assembler.is_plain(&record) => Shape::Plain(record),
+            Ok(None) if has_room && is_plain => Shape::Plain(record),
             Ok(Some(mut chunk)) => {
                 // Dead letters of many partitions meet in one, and all of a message's share their coordinates.
                 if let Some(place) = &original_place {

@@ -1,7 +1,8 @@
 //! The parts of the `outrigger` binary. They are public for its tests, and are no stable API.
 //!
-//! Imports point down only: `cli`, then `sidecar`, then `prefetch` and `intake`, then the adapters (`kafka`, `app`, `admin`), which do
-//! not import each other, then `net`, `telemetry`, `config` and `replay`, then `engine`, then `payload`.
+//! Imports point down only: `cli`, then `sidecar`, then `prefetch`, `intake` and `transcoder`, then the adapters (`kafka`, `app`,
+//! `admin`, `registry`), which do not import each other, then `net`, `telemetry`, `config` and `replay`, then `engine` and `schema`,
+//! then `payload`.
 
 // Each of these can panic: on an input, or on a closed pipe.
 #![warn(clippy::unwrap_used, clippy::print_stdout, clippy::print_stderr)]
@@ -16,9 +17,12 @@ pub mod kafka;
 pub mod net;
 pub mod payload;
 pub mod prefetch;
+pub mod registry;
 pub mod replay;
+pub mod schema;
 pub mod sidecar;
 pub mod telemetry;
+pub mod transcoder;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::payload::dead_letter::{Label, Rest};
-use crate::payload::{Record, Reread, TopicPartition};
+use crate::payload::{Record, Reread, SchemaLabel, TopicPartition};
 
 #[derive(Clone, Debug)]
 pub enum Replay {
@@ -18,8 +18,16 @@ pub enum Replay {
         /// The partition and offset of each of their records in the dead-letter topic.
         places: Arc<BTreeSet<(i32, i64)>>,
         /// Stands in for the only one.
-        mended: Option<Record>,
+        mended: Option<Mended>,
     },
+}
+
+/// A dead letter with another body.
+#[derive(Clone, Debug)]
+pub struct Mended {
+    pub record: Record,
+    /// That of the letter's own body.
+    pub schema: Option<Arc<SchemaLabel>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +74,7 @@ impl View {
                 let Some((label, original)) = is_wanted.then(|| Label::detach(&record)).flatten() else {
                     return Self { is_passed_over: true, ..Self::default() };
                 };
-                let (record, rest) = mended.clone().map_or((original, label.rest), |mended| (mended, None));
+                let (record, rest) = mended.clone().map_or((original, label.rest), |mended| (mended.record, None));
                 Self { record, original_place: Some(Arc::new(label.topic_partition)), is_passed_over: false, rest }
             }
         }
@@ -89,6 +97,10 @@ impl View {
 impl Replay {
     pub fn stretch(filter: Filter) -> Self {
         Self::Stretch { filter, run_id: format!("{:016x}", fastrand::u64(..)) }
+    }
+
+    pub fn mended(&self) -> Option<&Mended> {
+        if let Self::DeadLetters { mended, .. } = self { mended.as_ref() } else { None }
     }
 
     /// What is added to each message's id. The app may have taken a stretch before, and would pass over ids that it knows.

@@ -8,6 +8,7 @@ from harness.app import App
 from harness.kafka import Cluster, Kafka
 from harness.old_kafka import OldCluster
 from harness.proxy import ProxiedCluster
+from harness.registry import MockRegistry
 from harness.sidecar import Sidecar
 from harness.traffic import Traffic
 from harness.util import unique
@@ -120,6 +121,12 @@ def make_app():
 def app(make_app):
     """Answers 200 until the test sets `app.handler`."""
     return make_app()
+
+
+@pytest.fixture
+def registry(make_app):
+    """Only a sidecar given `schemas={"url": registry.url}` uses it."""
+    return MockRegistry(make_app())
 
 
 @pytest.fixture

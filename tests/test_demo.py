@@ -6,8 +6,9 @@ from harness.util import MIB
 
 
 def test_demo_ends_with_a_checked_summary():
-    summary = outrigger("demo").stdout.splitlines()[-1]
+    first, *_, summary = outrigger("demo").stdout.splitlines()
 
+    assert "10 of them in Avro" in first
     assert all(words in summary for words in ("checked", "every body intact", "order kept", "lag 0")), summary
 
 

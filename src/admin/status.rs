@@ -34,7 +34,7 @@ pub struct App {
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Outage {
-    /// `app URL` or `topic NAME`.
+    /// `app URL`, `topic NAME` or `the schema registry`.
     pub of: String,
     pub latest: Arc<str>,
     pub advice: String,

@@ -1,12 +1,10 @@
 //! What an answer other than a success means.
 
-use std::time::{Duration, SystemTime};
-
 use hyper::StatusCode;
-use hyper::header::{HeaderMap, HeaderName, LOCATION, RETRY_AFTER};
+use hyper::header::{HeaderMap, HeaderName, LOCATION};
 
 use crate::engine::{Class, Failure};
-use crate::net::Reply;
+use crate::net::{Reply, retry_after};
 use crate::payload::dead_letter::MAX_DETAIL;
 
 const REDIRECT_HINT: &str = " (redirects are not followed; does the URL lack a trailing slash?)";
@@ -32,12 +30,4 @@ pub(super) fn failure(status: StatusCode, is_sure: bool, headers: &HeaderMap, bo
     let hint = if headers.contains_key(LOCATION) && status.is_redirection() { REDIRECT_HINT } else { "" };
     let excerpt = String::from_utf8_lossy(&body[..body.len().min(MAX_DETAIL)]).trim().into();
     Failure { excerpt, ..Failure::new(class, format!("status {}{hint}", status.as_u16())) }
-}
-
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds.min(1e9)).ok(),
-        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
-    }
 }

@@ -29,7 +29,7 @@ impl Format for CloudEvents {
     fn request(&self, parcels: &[Parcel], headers: &mut Headers) -> io::Result<Outbound> {
         let parcel = &parcels[0];
         let record = &parcel.message.head;
-        let own_type = own_content_type(record);
+        let own_type = own_content_type(&parcel.message);
         self.raw.describe(parcel, own_type.or_else(|| media_type(record.header("ce_datacontenttype"))), headers);
         if own_type.is_some_and(|kind| strip_prefix(kind, "application/cloudevents").is_some()) {
             // Any `ce-` header would make an SDK read the event in binary mode.

@@ -4,12 +4,13 @@ use bytes::{BufMut, BytesMut};
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 
-use crate::payload::Record;
+use crate::payload::{Record, Whole};
 
 /// Bytes past ASCII are always escaped.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 
 pub const KEY: HeaderName = HeaderName::from_static("kafka-key");
+pub const SCHEMA_NAME: HeaderName = HeaderName::from_static("kafka-schema-name");
 pub const TOMBSTONE: HeaderName = HeaderName::from_static("kafka-tombstone");
 pub(super) const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 pub(super) const TRUE: HeaderValue = HeaderValue::from_static("true");
@@ -78,6 +79,10 @@ pub(super) fn escape(bytes: &[u8], buffer: &mut impl BufMut) {
     percent_encode(bytes, ESCAPED).for_each(|piece| buffer.put_slice(piece.as_bytes()));
 }
 
+pub fn unescape(value: &HeaderValue) -> Vec<u8> {
+    percent_decode(value.as_bytes()).collect()
+}
+
 /// A record header that can go into a request unchanged.
 pub(super) fn printable(value: Option<&[u8]>) -> Option<&[u8]> {
     value
@@ -86,8 +91,20 @@ pub(super) fn printable(value: Option<&[u8]>) -> Option<&[u8]> {
 }
 
 /// The media type that a record names for itself. Spring calls the header `contentType`, and writes it as JSON.
-pub(super) fn own_content_type(record: &Record) -> Option<&[u8]> {
-    ["content-type", "contentType"].into_iter().find_map(|name| media_type(record.header(name)))
+/// What a schema has decoded is JSON, whatever the record says.
+pub(super) fn own_content_type(message: &Whole) -> Option<&[u8]> {
+    let own = ["content-type", "contentType"].into_iter().find_map(|name| media_type(message.head.header(name)));
+    match message.schema {
+        Some(_) => own.filter(|own| is_json_type(own)).or(Some(b"application/json")),
+        None => own,
+    }
+}
+
+pub(super) fn is_json_type(content_type: &[u8]) -> bool {
+    let essence = content_type.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
+    essence
+        .split_last_chunk::<4>()
+        .is_some_and(|(start, end)| end.eq_ignore_ascii_case(b"json") && matches!(start, [.., b'/' | b'+']))
 }
 
 /// A header's value without any quotes around it, if that is `type/subtype` and perhaps parameters.
@@ -124,7 +141,6 @@ fn is_traceparent(value: &[u8]) -> bool {
 
 /// The key and headers that a request to publish asks for: the reverse of a delivery. The value marks a tombstone.
 pub fn to_record(headers: &HeaderMap) -> Result<Record, &'static str> {
-    let unescape = |value: &HeaderValue| percent_decode(value.as_bytes()).collect::<Vec<u8>>();
     if headers.get_all(KEY).iter().count() > 1 {
         return Err("kafka-key is given twice");
     }

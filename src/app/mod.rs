@@ -13,6 +13,6 @@ mod worker;
 
 pub use client::App;
 pub use json::is_json_body;
-pub use routes::Routes;
+pub use routes::{KnownSchema, Routes};
 pub use spans::Span;
 pub use worker::{Answered, Workers};

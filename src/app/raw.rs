@@ -7,7 +7,7 @@ use hyper::header::{CONTENT_TYPE, HeaderName};
 
 use super::format::{Context, Format};
 use super::headers::{
-    Headers, KEY, RECORD_HEADER, TOMBSTONE, TRACEPARENT, TRUE, own_content_type, printable, traceparent,
+    Headers, KEY, RECORD_HEADER, SCHEMA_NAME, TOMBSTONE, TRACEPARENT, TRUE, own_content_type, printable, traceparent,
 };
 use crate::engine::Parcel;
 use crate::net::Outbound;
@@ -18,6 +18,7 @@ const PARTITION: HeaderName = HeaderName::from_static("kafka-partition");
 const OFFSET: HeaderName = HeaderName::from_static("kafka-offset");
 const TIMESTAMP: HeaderName = HeaderName::from_static("kafka-timestamp");
 const ATTEMPT: HeaderName = HeaderName::from_static("kafka-attempt");
+const SCHEMA_ID: HeaderName = HeaderName::from_static("kafka-schema-id");
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 
@@ -27,7 +28,7 @@ impl Format for Raw {
     fn request(&self, parcels: &[Parcel], headers: &mut Headers) -> io::Result<Outbound> {
         let parcel = &parcels[0];
         let record = &parcel.message.head;
-        self.describe(parcel, own_content_type(record), headers);
+        self.describe(parcel, own_content_type(&parcel.message), headers);
         record.headers().for_each(|header| record_header(header, headers));
         Ok(Outbound::from(&parcel.message.body))
     }
@@ -54,6 +55,14 @@ impl Raw {
         }
         if record.value().is_none() {
             headers.add(TOMBSTONE, TRUE);
+        }
+        if let Some(schema) = &parcel.message.schema {
+            if let Some(id) = &schema.id {
+                headers.write(SCHEMA_ID, |buffer| buffer.put_slice(id.as_bytes()));
+            }
+            if !schema.name.is_empty() {
+                headers.bytes(SCHEMA_NAME, schema.name.as_bytes());
+            }
         }
         headers.number(ATTEMPT, parcel.attempt.into());
         headers.write(IDEMPOTENCY_KEY, |buffer| {

@@ -1,11 +1,20 @@
 //! Where each record goes.
 
+use std::cell::LazyCell;
+use std::sync::Arc;
+
 use anyhow::Context;
 use hyper::header::HeaderValue;
 
 use crate::config::{self, Url};
 use crate::engine::Route;
-use crate::payload::Record;
+use crate::payload::{Record, SchemaLabel};
+
+pub enum KnownSchema {
+    /// It must be looked up, or the value joined or decompressed first.
+    NotYet,
+    Is(Option<Arc<SchemaLabel>>),
+}
 
 struct Rule {
     matcher: config::Route,
@@ -46,14 +55,20 @@ impl Routes {
         &self.rules[rule].content_type
     }
 
-    /// `None` if the record is dropped.
-    pub fn route(&self, topic: &str, record: &Record) -> Option<Route> {
-        let matches = |matcher: &config::Route| {
-            matcher.topic.as_ref().is_none_or(|pattern| pattern.matches(topic))
+    /// `None` if the record is dropped. `schema` is asked only if a route depends on it.
+    pub fn route(&self, topic: &str, record: &Record, schema: impl FnOnce() -> KnownSchema) -> Option<Route> {
+        let schema = LazyCell::new(schema);
+        for (index, Rule { matcher, endpoint, .. }) in self.rules.iter().enumerate() {
+            let matches = matcher.topic.as_ref().is_none_or(|pattern| pattern.matches(topic))
                 && matcher.tombstone.is_none_or(|tombstone| tombstone == record.value().is_none())
-                && matcher.headers.iter().all(|(name, value)| record.header(name) == Some(value.as_bytes()))
-        };
-        let (index, rule) = self.rules.iter().enumerate().find(|(_, rule)| matches(&rule.matcher))?;
-        (!rule.matcher.drop).then_some(Route { endpoint: rule.endpoint, rule: index })
+                && matcher.headers.iter().all(|(name, value)| record.header(name) == Some(value.as_bytes()));
+            match matcher.schema.as_ref().filter(|_| matches).map(|name| (name, &*schema)) {
+                Some((_, KnownSchema::NotYet)) => return Some(Route::UNDECIDED),
+                Some((name, KnownSchema::Is(own))) if own.as_ref().is_none_or(|own| own.name != *name) => {}
+                _ if matches => return (!matcher.drop).then_some(Route { endpoint: *endpoint, rule: index }),
+                _ => {}
+            }
+        }
+        None
     }
 }

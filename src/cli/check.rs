@@ -9,11 +9,11 @@ use super::table::tame;
 use crate::app::App;
 use crate::config::{self, Settings};
 use crate::kafka::{self, Connector, Consumer};
-use crate::sidecar::{Finding, Verdict, examine_cluster, examine_sockets, examine_spill};
+use crate::sidecar::{Finding, Verdict, examine_cluster, examine_registry, examine_sockets, examine_spill};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// Also try the brokers, the topics, the group and the app
+    /// Also try the brokers, the topics, the group, the schema registry and the app
     #[arg(long)]
     connect: bool,
 }
@@ -36,6 +36,7 @@ pub(super) async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::R
     if settings.app.ready_url.is_some() {
         findings.push(Finding::of("app.ready_url", app.check_ready().await));
     }
+    findings.extend(examine_registry(settings).await);
     findings.push(examine_spill(settings));
     findings.extend(examine_sockets(settings));
     findings.iter().for_each(show);

@@ -16,7 +16,7 @@ use crate::admin::{Command, Handle};
 use crate::config::{Listen, Settings, Span, TopicPattern, Url};
 use crate::kafka::EmbeddedBroker;
 use crate::lock;
-use crate::net::{Crowd, Listener, Response, text};
+use crate::net::{Crowd, Listener, Response, json, text};
 use crate::payload::{Body, Encoding, PublishEncoding, Record};
 use crate::sidecar::{Member, Publisher};
 use crate::telemetry::Snapshot;
@@ -25,6 +25,8 @@ const TOPIC: &str = "demo";
 const PARTITIONS: i32 = 4;
 const MESSAGES: usize = 1000;
 const KEYS: usize = 40;
+const SCHEMA: &str = r#"{"type": "record", "name": "demo.Order",
+    "fields": [{"name": "order", "type": "long"}, {"name": "note", "type": "string"}]}"#;
 /// How long the demo waits with no message delivered.
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -37,10 +39,12 @@ pub(super) struct Arguments {
 
 struct Message {
     key: String,
+    /// As the app is to get it.
     body: Bytes,
+    is_avro: bool,
 }
 
-/// Mostly small. One in twenty is large enough to be compressed, and two have to be split.
+/// Mostly small. One in twenty is large enough to be compressed, two have to be split, and ten are in Avro.
 fn messages() -> Vec<Message> {
     let mut random = fastrand::Rng::with_seed(1);
     let message = |number: usize| {
@@ -52,6 +56,7 @@ fn messages() -> Vec<Message> {
         Message {
             key: format!("customer-{}", number % KEYS),
             body: format!(r#"{{"order":{number},"note":"{note}"}}"#).into(),
+            is_avro: number % 100 == 7,
         }
     };
     (0..MESSAGES).map(message).collect()
@@ -79,6 +84,17 @@ async fn built_in_app(request: Request<Incoming>, seen: Arc<Mutex<Seen>>) -> Res
     text(StatusCode::OK, "ok")
 }
 
+/// Serves on a free port of this machine.
+fn serve<F: Future<Output = Response> + Send + 'static>(
+    path: &str,
+    answer: impl Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+) -> anyhow::Result<Url> {
+    let listener = Listener::bind(&Listen::Tcp(([127, 0, 0, 1], 0).into()))?;
+    let url = Url(format!("http://{}{path}", listener.address().context("no port")?).parse()?);
+    listener.serve(Crowd::new(1024, 4, Duration::from_secs(1)), answer);
+    Ok(url)
+}
+
 pub(super) async fn run(own: Settings, arguments: Arguments) -> anyhow::Result<()> {
     let broker = EmbeddedBroker::start(TOPIC, PARTITIONS)?;
     let mut settings = Settings::default();
@@ -87,14 +103,12 @@ pub(super) async fn run(own: Settings, arguments: Arguments) -> anyhow::Result<(
     (settings.retry.backoff, settings.commit.interval) =
         (Span(Duration::from_millis(50)), Span(Duration::from_millis(100)));
     settings.publish.encoding = PublishEncoding::Named(Encoding::Zlib);
+    // A registry that has one schema.
+    settings.schemas.url = vec![serve("", |_| async { json(&serde_json::json!({"id": 1, "schema": SCHEMA})) })?];
+    settings.publish.schema = true;
     let seen = arguments.app_url.is_none().then(Arc::<Mutex<Seen>>::default);
     match seen.clone() {
-        Some(seen) => {
-            let listener = Listener::bind(&Listen::Tcp(([127, 0, 0, 1], 0).into()))?;
-            settings.app.url = Some(Url(format!("http://{}/events", listener.address().context("no port")?).parse()?));
-            listener
-                .serve(Crowd::new(1024, 4, Duration::from_secs(1)), move |request| built_in_app(request, seen.clone()));
-        }
+        Some(seen) => settings.app.url = Some(serve("/events", move |request| built_in_app(request, seen.clone()))?),
         None => {
             (settings.app, settings.workers) =
                 (crate::config::App { url: arguments.app_url, routes: Vec::new(), ..own.app }, own.workers)
@@ -113,21 +127,24 @@ pub(super) async fn run(own: Settings, arguments: Arguments) -> anyhow::Result<(
 }
 
 async fn produce(settings: &Settings, messages: &[Message]) -> anyhow::Result<u64> {
-    let publisher = Publisher::new(settings);
+    let publisher = Publisher::new(settings)?;
+    let encoder = publisher.encoder(TOPIC, None).await?;
     let mut sending = publisher.to(TOPIC)?;
     let (mut records, mut chunked) = (0, 0);
-    for Message { key, body } in messages {
+    for Message { key, body, is_avro } in messages {
         let head = Record::new(Some(key.as_bytes()), Some(&[]), std::iter::empty());
-        let own = publisher.send(&mut sending, head, Body::Memory(body.clone()), drop)?;
+        let (head, body) = Publisher::encode(encoder.as_ref().filter(|_| *is_avro), head, Body::Memory(body.clone()))?;
+        let own = publisher.send(&mut sending, head, body, drop)?;
         (records, chunked) = (records + own, chunked + usize::from(own > 1));
     }
     sending.acknowledged().await?;
     let sizes = || messages.iter().map(|message| message.body.len() as u64);
     let compressed = sizes().filter(|&size| size >= settings.publish.min_size.0).count();
     say(format_args!(
-        "sent {MESSAGES} messages ({}) with {KEYS} keys to an embedded broker: {} small, {compressed} compressed, {chunked} of those chunked",
+        "sent {MESSAGES} messages ({}) with {KEYS} keys to an embedded broker: {} small ({} of them in Avro), {compressed} compressed, {chunked} of those chunked",
         HumanBytes(sizes().sum()),
         MESSAGES - compressed,
+        messages.iter().filter(|message| message.is_avro).count(),
     ))?;
     Ok(records)
 }

@@ -73,6 +73,9 @@ pub(super) fn say_as_json(mut fields: Map<String, Value>, Seen { message, defect
     });
     fields.insert("headers".into(), headers.collect());
     fields.extend(defect.iter().map(|defect| ("defect".into(), defect.to_string().into())));
+    if let Some(schema) = &message.schema {
+        fields.extend([("schema_id".into(), json!(schema.id)), ("schema_name".into(), json!(schema.name))]);
+    }
     fields.insert("size".into(), message.body.size().into());
     let text = Value::Object(fields).to_string();
     write_out(|out| {
@@ -100,7 +103,9 @@ pub(super) fn lines_about(id: &MessageId, Seen { message, defect, .. }: &Seen) -
     let headers = head.headers().map(|(name, value)| format!("  {}: {}", as_text(Some(name)), as_text(value)));
     let defect =
         defect.iter().map(|defect| tame(&format!("  the app cannot get it ({defect}); the body is as stored")));
-    std::iter::once(first).chain(headers).chain(defect).collect()
+    let schema =
+        message.schema.iter().map(|it| tame(&format!("  schema {} {}", it.id.as_deref().unwrap_or("file"), it.name)));
+    std::iter::once(first).chain(schema).chain(headers).chain(defect).collect()
 }
 
 /// The start of a body, with its line ends and tabs but no other control character.

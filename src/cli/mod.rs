@@ -24,6 +24,7 @@ use crate::config::{self, LogLevel, Needs, Problems, Settings};
 use crate::kafka::{self, Uses};
 use crate::payload::MessageId;
 use crate::telemetry::{self, Stderr};
+use crate::transcoder::SchemaFiles;
 use output::{OutputClosed, say};
 
 /// A Kafka consumer sidecar: whole messages to your app over HTTP, in order, with nothing lost.
@@ -153,6 +154,11 @@ fn load_settings(file: Option<&Path>, command: &Command) -> Result<Settings, Pro
     };
     telemetry::init_log(&config::Log { level, ..settings.log });
     kafka::check_settings(&settings, command.uses(&settings), &mut problems);
+    if command.needs() >= Needs::Brokers
+        && let Err(error) = SchemaFiles::load(&settings)
+    {
+        problems.add(error.to_string(), error.chain().skip(1).map(ToString::to_string).collect::<Vec<_>>().join(": "));
+    }
     let mut warnings = config::misspelt_variables();
     if command.needs() == Needs::Everything && problems.0.is_empty() {
         warnings.extend(config::unreachable_routes(&settings));

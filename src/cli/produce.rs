@@ -18,7 +18,7 @@ use crate::app::Span;
 use crate::config::Settings;
 use crate::kafka::Sending;
 use crate::payload::{BLOCK, Body, PublishEncoding, Record, without_byte_order_mark};
-use crate::sidecar::Publisher;
+use crate::sidecar::{Encoder, PublishError, Publisher};
 
 /// A line is held in memory whole.
 const MAX_LINE: u64 = 64 << 20;
@@ -34,6 +34,12 @@ pub(super) struct Arguments {
     /// In place of publish.encoding
     #[arg(long, ignore_case = true, value_parser = encodings())]
     encoding: Option<PublishEncoding>,
+    /// Encode each message, which is JSON, with the topic's schema; in place of publish.schema
+    #[arg(long)]
+    schema: bool,
+    /// The Protobuf message or the union's branch to encode it as
+    #[arg(long, value_name = "NAME", requires = "schema")]
+    schema_name: Option<String>,
     /// A record header; may be given many times
     #[arg(long = "header", value_name = "NAME=VALUE", value_parser = parse_header)]
     headers: Vec<(String, String)>,
@@ -59,15 +65,18 @@ fn parse_header(text: &str) -> Result<(String, String), &'static str> {
 
 pub(super) async fn run(mut settings: Settings, mut arguments: Arguments) -> anyhow::Result<()> {
     settings.publish.encoding = arguments.encoding.unwrap_or(settings.publish.encoding);
+    settings.publish.schema |= arguments.schema;
+    anyhow::ensure!(!arguments.schema || settings.schemas.are_set(), "--schema needs schemas.url or schemas.file");
     if arguments.files.is_empty() {
         arguments.files.push("-".into());
     }
     // A misspelt name is found before anything is sent.
     let sizes = arguments.files.iter().map(|path| size(path)).collect::<anyhow::Result<Vec<_>>>()?;
-    let publisher = Publisher::new(&settings);
+    let publisher = Publisher::new(&settings)?;
+    let encoder = publisher.encoder(&arguments.topic, arguments.schema_name.clone()).await?;
     let sending = publisher.to(&arguments.topic)?;
     let bar = progress_bar(sizes.into_iter().sum())?;
-    let mut run = Run { arguments: &arguments, publisher, sending, bar, messages: 0, records: 0, bytes: 0 };
+    let mut run = Run { arguments: &arguments, publisher, encoder, sending, bar, messages: 0, records: 0, bytes: 0 };
     let queued =
         arguments.files.iter().try_for_each(|path| run.send_file(path).with_context(|| path.display().to_string()));
     let acknowledged = run.sending.acknowledged().await;
@@ -105,6 +114,7 @@ fn progress_bar(total: Option<u64>) -> anyhow::Result<ProgressBar> {
 struct Run<'a> {
     arguments: &'a Arguments,
     publisher: Publisher,
+    encoder: Option<Encoder>,
     sending: Sending,
     bar: ProgressBar,
     messages: u64,
@@ -152,10 +162,11 @@ impl Run<'_> {
         let size = body.size();
         // It ends when the message is queued, since acknowledgements are waited for all at once.
         let span = Span::send(&self.arguments.topic, &mut head);
-        let sent =
-            self.publisher.send(&mut self.sending, head, body, |share| self.bar.inc((share * size as f64) as u64));
+        let sent = Publisher::encode(self.encoder.as_ref(), head, body).and_then(|(head, body)| {
+            self.publisher.send(&mut self.sending, head, body, |share| self.bar.inc((share * size as f64) as u64))
+        });
         if let Some(span) = span {
-            span.end_send(sent.as_ref().map(|_| None).map_err(ToString::to_string));
+            span.end_send(sent.as_ref().map(|_| None).map_err(PublishError::for_span));
         }
         self.records += sent?;
         (self.messages, self.bytes) = (self.messages + 1, self.bytes + size);

@@ -1,10 +1,12 @@
 //! What the settings must satisfy beyond the type of each.
 
+use std::collections::BTreeMap;
+
 use hyper::header::{HeaderName, HeaderValue};
 
 use super::problems::Problems;
-use super::settings::{App, ChunkSetting, Mechanism, Sasl, Settings};
-use super::values::{Listen, Span, TopicPattern};
+use super::settings::{App, ChunkSetting, Mechanism, Sasl, Settings, Vendor};
+use super::values::{Listen, Secret, Span, TopicPattern};
 
 /// Which of the four required settings a command uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,8 +26,10 @@ pub(super) fn complete(settings: &mut Settings, problems: &mut Problems) {
     settings.retry.max_backoff = Some(Span(settings.max_backoff()));
     settings.buffer.spill_dir = Some(settings.spill_dir());
     // A variable's name sorts after the file's dotted or capitalised one, so the variable wins.
-    let headers = std::mem::take(&mut settings.app.headers);
-    settings.app.headers.extend(headers.into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value)));
+    for headers in [&mut settings.app.headers, &mut settings.schemas.headers] {
+        *headers =
+            std::mem::take(headers).into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value)).collect();
+    }
     let kafka = &mut settings.kafka;
     let properties = std::mem::take(&mut kafka.properties);
     kafka.properties.extend(properties.into_iter().map(|(name, value)| (name.replace('_', "."), value)));
@@ -68,6 +72,7 @@ pub(super) fn check(settings: &Settings, needs: Needs, problems: &mut Problems) 
     problems.require(paired, "kafka.tls.key_file", "goes together with kafka.tls.cert_file");
     check_sasl(&kafka.sasl, problems);
     check_app(app, problems);
+    check_schemas(settings, problems);
     let spans = [
         ("app.timeout", app.timeout),
         ("retry.backoff", retry.backoff),
@@ -146,34 +151,79 @@ fn check_sasl(sasl: &Sasl, problems: &mut Problems) {
     }
 }
 
-fn check_app(app: &App, problems: &mut Problems) {
-    let is_value = |text: &str| HeaderValue::from_str(text).is_ok();
-    let not_a_value = "is no valid value for an HTTP header";
-    problems.require(is_value(&app.content_type), "app.content_type", not_a_value);
-    for (name, value) in &app.headers {
-        let key = format!("app.headers.{name}");
-        let ours = [
-            "content-length",
-            "content-type",
-            "transfer-encoding",
-            "connection",
-            "expect",
-            "upgrade",
-            "idempotency-key",
-        ];
+fn check_schemas(Settings { schemas, app, publish, .. }: &Settings, problems: &mut Problems) {
+    let mut require = |holds, name: &str, what| problems.require(holds, &format!("schemas.{name}"), what);
+    let passwords = usize::from(schemas.password.is_some()) + usize::from(schemas.password_file.is_some());
+    require(passwords == 0 || schemas.username.is_some(), "username", "is required with a password");
+    require(passwords == 1 || schemas.username.is_none(), "password", "give either this or schemas.password_file");
+    require(schemas.username.is_none() || schemas.token_file.is_none(), "token_file", "give this or a user, not both");
+    require(
+        schemas.cert_file.is_some() == schemas.key_file.is_some(),
+        "key_file",
+        "goes together with schemas.cert_file",
+    );
+    require(
+        schemas.url.is_empty() || schemas.file.is_none(),
+        "file",
+        "is for use with no registry; a route may have its own",
+    );
+    require(schemas.message.is_none() || schemas.file.is_some(), "message", "is for schemas.file");
+    require(!schemas.keys || !schemas.url.is_empty(), "keys", "needs schemas.url");
+    require(schemas.url.iter().all(|url| url.0.query().is_none()), "url", "can have no query");
+    let has_version = ["/v2", "/v3"].iter().any(|version| schemas.url.iter().all(|url| url.ends_with(version)));
+    require(
+        schemas.framing != Vendor::Apicurio || has_version,
+        "url",
+        "must end in /apis/registry/v2 or /apis/registry/v3 for apicurio, as the producers' does",
+    );
+    check_headers("schemas", &schemas.headers, problems);
+    let needs_schemas = "needs schemas.url or schemas.file";
+    problems.require(!publish.schema || schemas.are_set(), "publish.schema", needs_schemas);
+    for (index, route) in app.routes.iter().enumerate() {
+        let mut require = |holds, name, what| problems.require(holds, &format!("app.routes[{index}].{name}"), what);
+        require(route.schema.is_none() || schemas.are_set(), "schema", needs_schemas);
+        require(
+            route.schema.is_none() || route.schemas.file.is_none(),
+            "schema",
+            "a route with its own file has no other",
+        );
+        require(
+            route.schemas.message.is_none() || route.schemas.file.is_some(),
+            "schemas.message",
+            "is for schemas.file",
+        );
+    }
+}
+
+const NOT_A_VALUE: &str = "is no valid value for an HTTP header";
+
+fn is_value(text: &str) -> bool {
+    HeaderValue::from_str(text).is_ok()
+}
+
+fn check_headers(section: &str, headers: &BTreeMap<String, Secret>, problems: &mut Problems) {
+    let ours =
+        ["content-length", "content-type", "transfer-encoding", "connection", "expect", "upgrade", "idempotency-key"];
+    for (name, value) in headers {
+        let key = format!("{section}.headers.{name}");
         problems.require(HeaderName::try_from(name).is_ok(), &key, "is no valid name for an HTTP header");
         problems.require(
             !ours.contains(&&**name) && !name.starts_with("kafka-"),
             &key,
             "is a header that Outrigger controls",
         );
-        problems.require(is_value(value.expose()), &key, not_a_value);
+        problems.require(is_value(value.expose()), &key, NOT_A_VALUE);
     }
+}
+
+fn check_app(app: &App, problems: &mut Problems) {
+    problems.require(is_value(&app.content_type), "app.content_type", NOT_A_VALUE);
+    check_headers("app", &app.headers, problems);
     for (index, route) in app.routes.iter().enumerate() {
         let key = |name| format!("app.routes[{index}].{name}");
         problems.require(!(route.drop && route.url.is_some()), &key("drop"), "a route has a url or drops, not both");
-        let acts = route.drop || route.url.is_some() || route.content_type.is_some();
+        let acts = route.drop || route.url.is_some() || route.content_type.is_some() || route.schemas.file.is_some();
         problems.require(acts, &key("url"), "is required, or drop: true");
-        problems.require(route.content_type.as_deref().is_none_or(is_value), &key("content_type"), not_a_value);
+        problems.require(route.content_type.as_deref().is_none_or(is_value), &key("content_type"), NOT_A_VALUE);
     }
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::values::{Listen, MASK, Secret, Size, Span, TopicPattern, Url};
 use crate::engine::Ordering;
 use crate::payload::{Encoding, HeaderMapping, Preset, PublishEncoding};
+use crate::schema::Framing;
 
 /// Declares sections, with each field's default beside it.
 macro_rules! sections {
@@ -46,6 +47,8 @@ choices! {
         Plain, #[serde(rename = "SCRAM-SHA-256")] Scram256, #[serde(rename = "SCRAM-SHA-512")] Scram512, Oauthbearer
     }
     Format: "lowercase" { Raw, Json, Cloudevents }
+    Vendor: "lowercase" { Confluent, Apicurio }
+    Longs: "lowercase" { Number, String }
     LogLevel: "lowercase" { Error, Warn, Info, Debug, Trace }
     LogFormat: "lowercase" { Text, Json }
 }
@@ -68,6 +71,7 @@ sections! {
         retry: Retry,
         dead_letter: DeadLetter,
         payload: Payload,
+        schemas: Schemas,
         buffer: Buffer,
         commit: Commit,
         drain: Drain,
@@ -191,6 +195,12 @@ sections! {
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(extend("x-condition" = true))]
         tombstone: Option<bool>,
+        /// The full name of the value's Avro record or Protobuf message, or its JSON Schema's title. Default: any, or
+        /// none. A tombstone has none.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(extend("x-condition" = true))]
+        schema: Option<String>,
+        schemas: RouteSchemas,
         /// Where these messages go. Default: app.url. While it is down, they hold up later records of their keys on
         /// other routes.
         url: Option<Url>,
@@ -198,6 +208,14 @@ sections! {
         content_type: Option<String>,
         /// Settle these messages without a request. Default: false. Only a replay brings them back.
         drop: bool,
+    }
+
+    /// For a route whose values are bare, with no registry's framing.
+    RouteSchemas {
+        /// As schemas.file. Default: that, or the registry. Every value of the route is decoded by it.
+        file: Option<PathBuf>,
+        /// As schemas.message. Default: the file's only message.
+        message: Option<String>,
     }
 
     Workers {
@@ -273,6 +291,42 @@ sections! {
         timeout: Span = seconds(600),
     }
 
+    /// Avro, Protobuf and JSON Schema values reach the app as JSON.
+    Schemas {
+        /// The schema registry; several, for failover. Default: none, so values pass as they are. A value that begins with
+        /// a zero byte is then taken to be framed.
+        #[schemars(schema_with = "list::<Url>")]
+        url: Vec<Url>,
+        /// Whose API and framing. Default: confluent. For apicurio the URL ends in v2 or v3, as the producers' does. With the
+        /// wrong one, ids are misread.
+        framing: Vendor = Vendor::Confluent,
+        /// The registry's user. Default: no login. Without https, the password crosses the network as it is.
+        username: Option<String>,
+        /// Its password. Default: none. Changing it takes a restart; password_file does not.
+        password: Option<Secret>,
+        /// A file that holds the password, read at each lookup. Default: none.
+        password_file: Option<PathBuf>,
+        /// A file that holds a bearer token, read at each lookup. Default: none. Something else must renew it.
+        token_file: Option<PathBuf>,
+        /// Fixed request headers. Default: none. They go to every URL, secrets included.
+        headers: BTreeMap<String, Secret>,
+        /// PEM certificates to trust, beside the system's. Default: none.
+        ca_file: Option<PathBuf>,
+        /// The client's PEM certificate, for mutual TLS, read at each lookup. Default: none.
+        cert_file: Option<PathBuf>,
+        /// The client's PEM key. Default: none. It must be replaced together with cert_file.
+        key_file: Option<PathBuf>,
+        /// Decode framed keys too. Default: false. A binary key that begins with a zero byte is then taken to be framed.
+        keys: bool,
+        /// With no registry: an .avsc, a .proto or a descriptor set. Default: none. Every value is decoded by it, so it must
+        /// be the one that the producer wrote with.
+        file: Option<PathBuf>,
+        /// The Protobuf message of schemas.file. Default: the file's only message.
+        message: Option<String>,
+        /// How Avro's longs are written. Default: number, of which JavaScript keeps only 53 bits.
+        longs: Longs = Longs::Number,
+    }
+
     Buffer {
         /// Bytes of records held in memory. Default: 16MiB. More lets more records pass a stuck key; the process may
         /// take 3.5 times as much.
@@ -317,6 +371,9 @@ sections! {
         level: u32 = 5,
         /// A named codec leaves smaller messages as they are. Default: 4096. Compressing less than that saves little.
         min_size: Size = Size(4096),
+        /// Encode the JSON that is sent with the latest schema of TOPIC-value, or with schemas.file. Default: false. A
+        /// topic with no schema is then refused.
+        schema: bool,
     }
 
     Log {
@@ -345,6 +402,21 @@ impl Settings {
 
     pub fn spill_dir(&self) -> PathBuf {
         self.buffer.spill_dir.clone().unwrap_or_else(std::env::temp_dir)
+    }
+}
+
+impl Schemas {
+    /// Apicurio's serializers frame by the version of the API that they use.
+    pub fn framing(&self) -> Framing {
+        match self.framing {
+            Vendor::Confluent => Framing::Confluent,
+            Vendor::Apicurio if self.url.iter().all(|url| url.ends_with("/v2")) => Framing::Apicurio2,
+            Vendor::Apicurio => Framing::Apicurio3,
+        }
+    }
+
+    pub fn are_set(&self) -> bool {
+        !self.url.is_empty() || self.file.is_some()
     }
 }
 

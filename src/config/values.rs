@@ -116,10 +116,18 @@ impl FromStr for Url {
             return Err(expected);
         };
         if authority.as_str().contains('@') {
-            return Err("credentials do not go in a URL; put an authorization header in app.headers");
+            return Err(
+                "credentials do not go in a URL; put an authorization header in app.headers, or a login in schemas.username",
+            );
         }
         let port_is_valid = authority.port_u16().is_some() || authority.as_str() == authority.host();
         (port_is_valid && !authority.host().is_empty()).then(|| Self(uri.clone())).ok_or(expected)
+    }
+}
+
+impl Url {
+    pub(super) fn ends_with(&self, end: &str) -> bool {
+        self.0.path().trim_end_matches('/').ends_with(end)
     }
 }
 
@@ -242,6 +250,11 @@ pub const MASK: &str = "***";
 pub struct Secret(String);
 
 impl Secret {
+    /// What a file holds now, without an editor's byte-order mark.
+    pub fn read(path: &std::path::Path) -> std::io::Result<Self> {
+        Ok(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}').into())
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }

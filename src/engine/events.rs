@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ids::{KeyHash, PartitionId, Ticket, Time};
-use crate::payload::{Chunk, Content, Defect, Part, Parts, Reason, Record, TopicPartition, Whole};
+use crate::payload::{AssemblyError, Chunk, Content, Defect, Part, Parts, Reason, Record, TopicPartition, Whole};
 
 /// A place in a partition's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +49,11 @@ pub struct Route {
     pub endpoint: usize,
     /// The rule that chose it, handed back with the request: rules may share an endpoint.
     pub rule: usize,
+}
+
+impl Route {
+    /// For a message whose route depends on a schema that only its decoding will show. That gives `NotDecoded::Routed`.
+    pub const UNDECIDED: Self = Self { endpoint: 0, rule: usize::MAX };
 }
 
 #[derive(Debug)]
@@ -103,15 +108,47 @@ pub enum Action {
     Notify(Notice),
 }
 
-/// A message to join, decompress and check.
+/// A message to join, decompress and check, and to make JSON of by its schema.
 #[derive(Debug)]
 pub struct Decoding {
     pub ticket: Ticket,
     /// The partition that its records are read from.
     pub source: Arc<TopicPartition>,
+    /// Where the app is told that it lies.
+    pub topic_partition: Arc<TopicPartition>,
     pub content: Arc<Parts>,
+    pub route: Route,
     /// It only hopes to join a batch: if it proves large it is left alone, and needs no answer.
     pub ahead: bool,
+}
+
+/// Why a `Decoding` has given no message to send.
+#[derive(Debug)]
+pub enum NotDecoded {
+    /// This stage of decoding finds that it can never be.
+    Defect(Codec, Defect),
+    /// The fault is ours, not the message's: a later try may work.
+    Unavailable(std::io::Error),
+    /// Its schema is being looked up. `handle_lookup_end` with this number has it decoded again.
+    AwaitsLookup(u64),
+    /// Its route was undecided, and is this; `None` if it is dropped.
+    Routed(Option<Route>),
+}
+
+/// The stages of decoding. Each may be set up wrongly for a whole topic, so each has evidence of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Codec {
+    Compression,
+    Schema,
+}
+
+impl From<AssemblyError> for NotDecoded {
+    fn from(error: AssemblyError) -> Self {
+        match error {
+            AssemblyError::Defect(defect) => Self::Defect(Codec::Compression, defect),
+            AssemblyError::Unavailable(error) => Self::Unavailable(error),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -297,6 +334,8 @@ pub enum Dependency {
     App(usize),
     /// The decoding of this topic's messages.
     Codec(Arc<str>),
+    /// Its gate is outside the engine, which only hears when a lookup ends.
+    Registry,
 }
 
 #[derive(Clone, Debug)]

@@ -18,15 +18,15 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use events::{
-    Action, Answer, Arrival, Bookmark, Class, Commit, CommitResult, DeadLetter, Decoding, Dependency, Envelope,
-    Failure, Happened, Notice, OutageStatus, Outcome, Parcel, Request, Route, Settlement, Shape, Try,
+    Action, Answer, Arrival, Bookmark, Class, Codec, Commit, CommitResult, DeadLetter, Decoding, Dependency, Envelope,
+    Failure, Happened, NotDecoded, Notice, OutageStatus, Outcome, Parcel, Request, Route, Settlement, Shape, Try,
 };
 pub use ids::{KeyHash, PartitionId, Ticket, Time};
 pub use log::{ledger, offsets};
 pub use rules::{GiveUp, Ordering, Rules};
 pub use status::{Counts, EndpointStatus, Oldest, PartitionStatus};
 
-use crate::payload::{AssemblyError, TopicPartition, Whole};
+use crate::payload::{TopicPartition, Whole};
 use delivery::Delivery;
 use handoff::{FromDelivery, FromLog};
 use log::Log;
@@ -208,8 +208,14 @@ impl Engine {
 
     // The results of actions.
 
-    pub fn handle_decoded(&mut self, ticket: Ticket, result: Result<Whole, AssemblyError>, now: Time) {
+    pub fn handle_decoded(&mut self, ticket: Ticket, result: Result<Whole, NotDecoded>, now: Time) {
         self.delivery.decoded(ticket, result, now);
+        self.hand_over(now);
+    }
+
+    /// Well or not: the messages that waited for it are decoded again, and so find out.
+    pub fn handle_lookup_end(&mut self, lookup: u64, now: Time) {
+        self.delivery.lookup_ended(lookup, now);
         self.hand_over(now);
     }
 

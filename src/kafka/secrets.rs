@@ -44,8 +44,7 @@ impl Secrets {
 
     /// What the file of this setting holds now.
     pub fn read(&self, path: &Path, key: &str) -> Result<Secret, Error> {
-        let text = std::fs::read_to_string(path).map_err(|error| Error::unreadable(key, path, &error))?;
-        Ok(self.remember(text.trim_start_matches('\u{feff}').into()))
+        Ok(self.remember(Secret::read(path).map_err(|error| Error::unreadable(key, path, &error))?))
     }
 
     pub fn password(&self, sasl: &Sasl) -> Result<Secret, Error> {

@@ -5,7 +5,7 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http_body_util::BodyExt;
 use hyper::client::conn::http1;
@@ -30,6 +30,15 @@ pub struct Reply {
     /// As much of the body as was asked for.
     pub body: Vec<u8>,
     pub truncated: bool,
+}
+
+/// The wait that an answer asks for.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(hyper::header::RETRY_AFTER)?.to_str().ok()?.trim();
+    match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds.min(1e9)).ok(),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

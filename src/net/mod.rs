@@ -8,7 +8,7 @@ mod streams;
 mod target;
 
 pub use body::{Frame, Outbound};
-pub use connection::{Connection, ExchangeError, Reply};
+pub use connection::{Connection, ExchangeError, Reply, retry_after};
 pub use crowd::Crowd;
 pub use server::{Listener, Response, json, text};
 pub use target::Target;

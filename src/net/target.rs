@@ -47,7 +47,7 @@ impl Target {
             path: path_of(url)?,
             host: url.0.authority().map_or("", |authority| authority.as_str()).parse()?,
             socket: socket.map(Into::into),
-            tls: (url.0.scheme_str() == Some("https")).then(|| tls_connector(ca_file)).transpose()?,
+            tls: (url.0.scheme_str() == Some("https")).then(|| tls_connector(ca_file, None)).transpose()?,
             proxy: None,
         })
     }
@@ -63,6 +63,15 @@ impl Target {
         let (address, login) = (Url(proxy.uri().clone()), proxy.basic_auth().cloned());
         target.proxy = Some(Box::new(Proxy { target: Self::new(&address, None, ca_file)?, login }));
         Ok(target)
+    }
+
+    /// The same, with a PEM certificate and key to show to an `https` server.
+    pub fn identified_by(self, certificate: &Path, key: &Path, ca_file: Option<&Path>) -> anyhow::Result<Self> {
+        // The TLS library takes only one of the forms in which keys are saved.
+        let key = openssl::pkey::PKey::private_key_from_pem_passphrase(&std::fs::read(key)?, b"")?;
+        let identity =
+            native_tls::Identity::from_pkcs8(&std::fs::read(certificate)?, &key.private_key_to_pem_pkcs8()?)?;
+        Ok(Self { tls: self.tls.as_ref().map(|_| tls_connector(ca_file, Some(identity))).transpose()?, ..self })
     }
 
     /// Another URL of the same server.
@@ -156,8 +165,11 @@ fn path_of(url: &Url) -> anyhow::Result<Uri> {
     Ok(format!("{}{query}", url.0.path()).parse()?)
 }
 
-fn tls_connector(ca_file: Option<&Path>) -> anyhow::Result<TlsConnector> {
+fn tls_connector(ca_file: Option<&Path>, identity: Option<native_tls::Identity>) -> anyhow::Result<TlsConnector> {
     let mut builder = native_tls::TlsConnector::builder();
+    if let Some(identity) = identity {
+        builder.identity(identity);
+    }
     if let Some(path) = ca_file {
         let certificates = native_tls::Certificate::stack_from_pem(&std::fs::read(path)?)?;
         anyhow::ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());

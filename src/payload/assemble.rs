@@ -16,7 +16,7 @@ use super::record::{Header, Record, decimal};
 use super::store::{BLOCK, Part, Reread, Spool, Store, fill, with_block};
 
 /// How long a body waits for room in the spill before it is put off.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Larger input would most likely outgrow a block, and its first block would be decoded twice.
 const SMALL_INPUT: u64 = BLOCK as u64 / 4;
@@ -69,11 +69,33 @@ pub struct Whole {
     /// The key, headers and coordinates. Its value only tells whether the message is a tombstone.
     pub head: Record,
     pub body: Body,
+    /// The schema by which the body has become JSON.
+    pub schema: Option<Arc<SchemaLabel>>,
+    /// A schema has made JSON of its key.
+    pub has_decoded_key: bool,
+}
+
+/// What the app is told of a value's schema.
+#[derive(Clone, Debug)]
+pub struct SchemaLabel {
+    /// `None` for a file's.
+    pub id: Option<String>,
+    /// Empty for a JSON Schema with no title.
+    pub name: String,
+    /// The JSON is our own work, and so needs no check.
+    pub is_checked: bool,
+}
+
+impl Whole {
+    fn new(head: Record, body: Body) -> Self {
+        Self { head, body, schema: None, has_decoded_key: false }
+    }
 }
 
 impl From<Record> for Whole {
     fn from(record: Record) -> Self {
-        Self { body: Body::Memory(record.shared_value()), head: record }
+        let body = Body::Memory(record.shared_value());
+        Self::new(record, body)
     }
 }
 
@@ -200,7 +222,12 @@ impl Assembler {
         let (offset, timestamp) = Content::Parts(content.clone()).coordinates();
         let own_headers = first.headers().filter(|header| !self.consumed(header, content.chunked, encoding));
         let value = (first.value().is_some() || body.size() > 0).then_some(&[][..]);
-        Whole { head: Record::new(first.key(), value, own_headers).at(offset, timestamp), body }
+        // Most have no header to lose.
+        let head = match !content.chunked && encoding == Encoding::None && content.parts[0].in_memory().is_some() {
+            true => first.clone(),
+            false => Record::new(first.key(), value, own_headers),
+        };
+        Whole::new(head.at(offset, timestamp), body)
     }
 
     fn consumed(&self, (name, value): &Header, chunked: bool, encoding: Encoding) -> bool {

@@ -98,6 +98,30 @@ impl Body {
         Reader(self.pieces().into())
     }
 
+    /// At least its first `len` bytes, or all that it has.
+    pub fn start(&self, len: u64) -> io::Result<Bytes> {
+        if let Self::Memory(bytes) = self {
+            return Ok(bytes.clone());
+        }
+        let mut bytes = Vec::new();
+        self.reader().take(len).read_to_end(&mut bytes)?;
+        Ok(bytes.into())
+    }
+
+    /// Without its first bytes.
+    pub fn after(&self, mut skip: u64) -> Self {
+        let mut pieces = self.pieces();
+        for piece in &mut pieces {
+            let own = skip.min(piece.len());
+            skip -= own;
+            match piece {
+                Piece::Memory(bytes) => bytes.advance(own as usize),
+                Piece::File(extent) => (extent.start, extent.len) = (extent.start + own, extent.len - own),
+            }
+        }
+        Self::of(pieces)
+    }
+
     /// All of it in one buffer, for bodies known to be small.
     pub fn to_bytes(&self) -> io::Result<Bytes> {
         if let Self::Memory(bytes) = self {

@@ -16,7 +16,7 @@ mod spill_file;
 mod split;
 mod store;
 
-pub use assemble::{Assembler, AssemblyError, Content, Parts, Whole};
+pub use assemble::{Assembler, AssemblyError, Content, PATIENCE, Parts, SchemaLabel, Whole};
 pub use body::{Body, Piece, without_byte_order_mark};
 pub use chunk::{Chunk, ChunkFormat, HeaderMapping, MAX_CHUNKS, Preset};
 pub use codec::Encoding;

@@ -243,6 +243,11 @@ impl Store {
         self.body_memory.lease(block.len() as u64).map(|lease| Bytes::from_owner(Leased(block.to_vec(), lease)))
     }
 
+    /// The same for a block that needs no copy.
+    pub fn hold(&self, block: Vec<u8>) -> Option<Bytes> {
+        self.body_memory.lease(block.capacity() as u64).map(|lease| Bytes::from_owner(Leased(block, lease)))
+    }
+
     /// Collects a body of unknown length. A full spill is waited out for `patience`.
     pub fn spool(&self, patience: Duration) -> Spool {
         Spool { store: self.clone(), patience, pieces: Vec::new(), size: 0, tail: None, reserved: None }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::app::Answered;
-use crate::engine::Ticket;
+use crate::engine::{NotDecoded, Ticket};
 use crate::kafka::{self, Consumer};
-use crate::payload::{AssemblyError, Whole};
+use crate::payload::Whole;
 
 /// What is fixed when a fetcher is made.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,7 +23,9 @@ pub(super) enum Event {
     /// This consumer has made its changes.
     Steered(Arc<Consumer>, anyhow::Result<()>),
     FetcherMade(Model, Result<Arc<Consumer>, kafka::Error>),
-    Decoded(Vec<(Ticket, Result<Whole, AssemblyError>)>),
+    Decoded(Vec<(Ticket, Result<Whole, NotDecoded>)>),
+    /// The lookup of a schema, by its number.
+    LookupEnded(u64),
     Answered(Answered),
     Produced(Ticket, Result<(), String>),
 }

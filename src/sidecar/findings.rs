@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{Assignor, Listen, Protocol, Settings, spelling};
 use crate::kafka::{Client, Connector, Error, Subscription, Topic, TopicConfig, session_timeout};
+use crate::registry::Registry;
 
 pub struct Finding {
     pub subject: String,
@@ -61,6 +62,32 @@ pub fn examine_sockets(settings: &Settings) -> Vec<Finding> {
     let examine =
         |(key, path): (&str, Option<PathBuf>)| Some(examine_folder(key, std::path::absolute(path?).ok()?.parent()?));
     sockets.into_iter().filter_map(examine).collect()
+}
+
+/// Each URL is asked for the schema of each topic that is named in full.
+pub async fn examine_registry(settings: &Settings) -> Vec<Finding> {
+    const MOST_TOPICS: usize = 20;
+    let Some(registry) = Registry::new(&settings.schemas, drop) else { return Vec::new() };
+    let named: Vec<_> = settings.kafka.topics.iter().filter_map(|topic| topic.name()).take(MOST_TOPICS).collect();
+    let mut findings = Vec::new();
+    for url in &settings.schemas.url {
+        let judgement = async {
+            let mut doubts = Vec::new();
+            for topic in &named {
+                doubts.extend(registry.examine(url, topic).await?);
+            }
+            if named.is_empty() {
+                registry.examine(url, "outrigger").await?;
+            }
+            anyhow::Ok(doubts.join("; "))
+        };
+        let subject = format!("schemas.url {url}");
+        findings.push(match judgement.await {
+            Ok(doubts) if !doubts.is_empty() => Finding { subject, verdict: Verdict::Doubtful(doubts) },
+            judgement => Finding::of(subject, judgement),
+        });
+    }
+    findings
 }
 
 fn examine_folder(key: &str, dir: &Path) -> Finding {

@@ -9,12 +9,14 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::blocking::blocking;
 use super::event::Event;
 use super::setup;
+use crate::app::Routes;
 use crate::config::Settings;
-use crate::engine::{DeadLetter, Decoding};
+use crate::engine::{DeadLetter, Decoding, NotDecoded};
 use crate::kafka::{self, Connector, Producer, Rereader, Sending, epoch_millis};
 use crate::payload::dead_letter::{self, Label};
-use crate::payload::{Assembler, Content, Record, Reread, TopicPartition};
+use crate::payload::{Assembler, AssemblyError, Content, Record, Reread, TopicPartition, Whole};
 use crate::replay::{Replay, View};
+use crate::transcoder::Transcoder;
 
 const DEAD_LETTER_THREADS: usize = 4;
 
@@ -28,6 +30,7 @@ enum Packing {
 
 pub(super) struct Jobs {
     pub assembler: Arc<Assembler>,
+    pub transcoder: Option<Arc<Transcoder>>,
     replay: Option<Replay>,
     rereader: Rereader,
     producer: Arc<Producer>,
@@ -45,10 +48,14 @@ impl Jobs {
         settings: &Settings,
         connector: &Arc<Connector>,
         replay: Option<Replay>,
+        routes: Arc<Routes>,
         events: UnboundedSender<Event>,
-    ) -> Self {
-        Self {
-            assembler: setup::assembler(settings),
+    ) -> anyhow::Result<Self> {
+        let (assembler, sender) = (setup::assembler(settings), events.clone());
+        let on_lookup_end = move |lookup| drop(sender.send(Event::LookupEnded(lookup)));
+        Ok(Self {
+            transcoder: Transcoder::new(settings, replay.as_ref(), routes, assembler.store.clone(), on_lookup_end)?,
+            assembler,
             replay,
             rereader: Rereader::new(connector.clone()),
             producer: Producer::new(connector.clone()),
@@ -58,7 +65,7 @@ impl Jobs {
             decoders: Semaphore::new(settings.workers.threads + 1),
             dead_letter_threads: Semaphore::new(DEAD_LETTER_THREADS),
             events,
-        }
+        })
     }
 
     /// Gives each of the pool's threads a share. What is decoded ahead stays with the message that it follows.
@@ -81,22 +88,39 @@ impl Jobs {
         tokio::spawn(async move {
             let mut done = Vec::with_capacity(messages.len());
             for message in messages {
-                match jobs.assembler.assemble_small(&message.content) {
+                let small = jobs.assembler.assemble_small(&message.content);
+                match small.map(|assembled| jobs.transcode(assembled, &message, false)) {
+                    Some(Err(NotDecoded::Unavailable(_))) | None if message.ahead => {}
+                    Some(Err(NotDecoded::Unavailable(_))) | None => {
+                        drop(tokio::spawn(jobs.clone().decode_large(message)))
+                    }
                     Some(result) => done.push((message.ticket, result)),
-                    None if message.ahead => {}
-                    None => drop(tokio::spawn(jobs.clone().decode_large(message))),
                 }
             }
             jobs.report(Event::Decoded(done));
         });
     }
 
-    async fn decode_large(self: Arc<Self>, Decoding { ticket, source, content, .. }: Decoding) {
+    async fn decode_large(self: Arc<Self>, message: Decoding) {
         let _permit = self.decoders.acquire().await;
-        let jobs = self.clone();
-        let result =
-            blocking(move || jobs.rereading(&source, |reread| jobs.assembler.assemble(&content, reread))).await;
-        self.report(Event::Decoded(vec![(ticket, result)]));
+        let (jobs, ticket) = (self.clone(), message.ticket);
+        let result = blocking(move || {
+            let assembled = jobs.rereading(&message.source, |reread| jobs.assembler.assemble(&message.content, reread));
+            jobs.transcode(assembled, &message, true)
+        });
+        self.report(Event::Decoded(vec![(ticket, result.await)]));
+    }
+
+    fn transcode(
+        &self,
+        assembled: Result<Whole, AssemblyError>,
+        message: &Decoding,
+        may_block: bool,
+    ) -> Result<Whole, NotDecoded> {
+        match &self.transcoder {
+            Some(transcoder) => transcoder.decode(assembled?, &message.topic_partition.topic, message.route, may_block),
+            None => Ok(assembled?),
+        }
     }
 
     pub fn rereading<T>(&self, source: &TopicPartition, work: impl FnOnce(&mut Reread) -> T) -> T {

@@ -18,7 +18,7 @@ mod signal;
 mod steering;
 mod survey;
 
-pub use findings::{Finding, Verdict, examine_cluster, examine_sockets, examine_spill};
+pub use findings::{Finding, Verdict, examine_cluster, examine_registry, examine_sockets, examine_spill};
 pub use member::Member;
-pub use publish::{PublishError, Publisher};
+pub use publish::{Encoder, PublishError, Publisher};
 pub use signal::stop_signal;

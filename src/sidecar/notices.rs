@@ -57,6 +57,7 @@ pub(super) fn dependency_name(dependency: &Dependency, app: &App) -> String {
     match dependency {
         Dependency::App(endpoint) => format!("app {}", app.name(*endpoint)),
         Dependency::Codec(topic) => format!("topic {topic}"),
+        Dependency::Registry => "the schema registry".into(),
     }
 }
 

@@ -18,9 +18,11 @@ use super::steering::{Change, Steering};
 use super::{notices, setup};
 use crate::app::{App, Workers};
 use crate::config::Settings;
-use crate::engine::{Action, Commit, CommitResult, Engine, Outcome, Settlement, Time};
+use crate::engine::{Action, Commit, CommitResult, Engine, NotDecoded, Outcome, Settlement, Ticket, Time};
 use crate::intake::Intake;
 use crate::kafka::{self, Connector, Consumer, Position, Rebalance, epoch_millis};
+use crate::payload::Whole;
+use crate::registry::Registry;
 use crate::telemetry::{Metrics, may_log, summarise_repeats};
 
 /// The loop turns at least this often, which keeps the group's poll interval.
@@ -64,8 +66,13 @@ impl Pipeline {
         let replay = mode.replay();
         let app = Arc::new(App::new(settings, replay)?);
         let (sender, events) = unbounded_channel();
-        let jobs = Arc::new(Jobs::new(settings, connector, replay.cloned(), sender.clone()));
-        let intake = Intake { routes: app.routes.clone(), assembler: jobs.assembler.clone(), replay: replay.cloned() };
+        let jobs = Arc::new(Jobs::new(settings, connector, replay.cloned(), app.routes.clone(), sender.clone())?);
+        let intake = Intake {
+            routes: app.routes.clone(),
+            assembler: jobs.assembler.clone(),
+            transcoder: jobs.transcoder.clone(),
+            replay: replay.cloned(),
+        };
         Ok(Self {
             engine: Engine::new(setup::rules(settings, app.targets.len(), mode), fastrand::u64(..)),
             reader: Reader::new(settings, connector.clone(), intake, sender.clone()),
@@ -109,6 +116,10 @@ impl Pipeline {
         if let Some(member) = &mut self.member {
             member.push(change);
         }
+    }
+
+    pub fn registry(&self) -> Option<&Arc<Registry>> {
+        self.jobs.transcoder.as_ref()?.registry.as_ref()
     }
 
     pub fn take_failure(&mut self) -> Option<anyhow::Error> {
@@ -237,9 +248,19 @@ impl Pipeline {
                 self.engine.handle_answer(answered.request, &answered.answer, self.now);
             }
             Event::Decoded(results) => {
-                results.into_iter().for_each(|(ticket, result)| self.engine.handle_decoded(ticket, result, self.now));
+                results.into_iter().for_each(|(ticket, result)| self.handle_decoded(ticket, result))
             }
+            Event::LookupEnded(lookup) => self.engine.handle_lookup_end(lookup, self.now),
             Event::Produced(ticket, result) => self.engine.handle_produced(ticket, result, self.now),
+        }
+    }
+
+    fn handle_decoded(&mut self, ticket: Ticket, result: Result<Whole, NotDecoded>) {
+        let awaited = if let Err(NotDecoded::AwaitsLookup(lookup)) = result { Some(lookup) } else { None };
+        self.engine.handle_decoded(ticket, result, self.now);
+        // The news of its end may have overtaken this result.
+        if let Some(lookup) = awaited.filter(|&lookup| !self.registry().is_some_and(|it| it.is_pending(lookup))) {
+            self.engine.handle_lookup_end(lookup, self.now);
         }
     }
 

@@ -11,7 +11,7 @@ use prometheus::local::LocalHistogram;
 use prometheus::{GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Answer, Class, Counts, EndpointStatus, OutageStatus, PartitionStatus, Request, Time};
+use crate::engine::{Answer, Class, Counts, Dependency, EndpointStatus, OutageStatus, PartitionStatus, Request, Time};
 use crate::payload::Reason;
 
 const DURATION_BUCKETS: [f64; 15] =
@@ -141,6 +141,14 @@ impl Metrics {
     }
 }
 
+/// Of schemas, by how they ended.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Lookups {
+    pub found: u64,
+    pub unusable: u64,
+    pub failed: u64,
+}
+
 /// The sidecar at one moment.
 #[derive(Debug)]
 pub struct Snapshot {
@@ -154,6 +162,7 @@ pub struct Snapshot {
     /// With the name of what each is of.
     pub outages: Vec<(String, OutageStatus)>,
     pub counts: Counts,
+    pub lookups: Lookups,
     pub expired_records: u64,
     pub metrics: Metrics,
     pub partial_messages: usize,
@@ -234,6 +243,9 @@ impl Snapshot {
         let dead_letters =
             Reason::ALL.map(|reason| ([reason.name()], counts.dead_letters.get(&reason).copied().unwrap_or(0)));
         page.counters("dead_letters_total", "Messages dead-lettered.", ["reason"], dead_letters)?;
+        let Lookups { found, unusable, failed } = self.lookups;
+        let lookups = [(["found"], found), (["unusable"], unusable), (["failed"], failed)];
+        page.counters("schema_lookups_total", "Lookups in the schema registry.", ["result"], lookups)?;
         let commits = [(["accepted"], commits.accepted), (["refused"], commits.refused)];
         page.counters("commits_total", "Commits, by the broker's answer.", ["result"], commits)?;
         let Rebalances { assigned, revoked, lost } = self.metrics.rebalances;
@@ -284,6 +296,11 @@ impl Snapshot {
             ("spilled_bytes", "Bytes in spill files.", self.spilled_bytes as f64),
             ("assigned_partitions", "Partitions that this member owns.", self.partitions.len() as f64),
             ("kafka_available", "Whether the brokers answered the last question.", self.kafka_available.into()),
+            (
+                "registry_available",
+                "0 while lookups in the schema registry fail.",
+                self.outages.iter().all(|(_, outage)| outage.of != Dependency::Registry).into(),
+            ),
             ("group_joined", "Whether this sidecar is a member of its group.", self.joined.into()),
             ("paused", "Whether an operator or workers.paused has stopped delivery.", self.paused.into()),
             ("draining", "Whether a drain has begun.", matches!(self.state, State::Draining | State::Drained).into()),

@@ -1,6 +1,8 @@
 //! Coverage-guided fuzzing of the parsers; `scripts/fuzz` builds and runs it.
 #![no_main]
 
+mod schemas;
+
 use std::sync::{Arc, LazyLock};
 
 use outrigger::engine::ledger::{self, Identity};
@@ -13,7 +15,9 @@ static PARSER: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("PARSE
     Ok("headers") => headers,
     Ok("prefix") => prefix,
     Ok("codecs") => codecs,
-    _ => panic!("PARSER must be ledger, headers, prefix or codecs"),
+    Ok("avro") => schemas::avro,
+    Ok("protobuf") => schemas::protobuf,
+    _ => panic!("PARSER must be ledger, headers, prefix, codecs, avro or protobuf"),
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| PARSER(input));

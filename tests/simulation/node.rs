@@ -48,7 +48,12 @@ impl Node {
             open: Vec::new(),
             timer: None,
             held: Vec::new(),
-            intake: Intake { routes: Arc::new(plan.routes()), assembler: Arc::new(assembler), replay: None },
+            intake: Intake {
+                routes: Arc::new(plan.routes()),
+                assembler: Arc::new(assembler),
+                transcoder: None,
+                replay: None,
+            },
             prefetch: Prefetch::with_room(plan.prefetch_room, Some(plan.fetch_size)),
             blame: Blame::default(),
             progress: Progress::default(),

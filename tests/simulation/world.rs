@@ -234,7 +234,7 @@ impl World {
                         true => Err(AssemblyError::Unavailable(std::io::ErrorKind::StorageFull.into())),
                         false => node.intake.assembler.assemble(&content, reread),
                     };
-                    node.engine.handle_decoded(ticket, result, now);
+                    node.engine.handle_decoded(ticket, result.map_err(Into::into), now);
                 }
             }
             Event::Lost { partition, generation } => {

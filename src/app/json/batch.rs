@@ -5,9 +5,9 @@ use std::io::{self, Read};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 
-use super::check::{is_json, is_json_body, is_json_type};
+use super::check::{is_json, is_json_body};
 use crate::app::format::Context;
-use crate::app::headers::own_content_type;
+use crate::app::headers::{is_json_type, own_content_type};
 use crate::engine::Parcel;
 use crate::net::{Frame, Outbound};
 use crate::payload::{BLOCK, Body, fill};
@@ -26,11 +26,13 @@ pub(super) fn encode(context: &Context, parcels: &[Parcel]) -> io::Result<Outbou
         context.write_id(parcel, &mut batch.text);
         batch.head(parcel)?;
         if parcel.message.head.value().is_some() {
-            let own_type = own_content_type(&parcel.message.head);
-            batch.value(
-                &parcel.message.body,
-                is_json_type(own_type.unwrap_or(context.routes.content_type(parcel.rule).as_bytes())),
-            )?;
+            let own_type = own_content_type(&parcel.message);
+            let is_json = match &parcel.message.schema {
+                Some(schema) if schema.is_checked => Some(true),
+                _ if is_json_type(own_type.unwrap_or(context.routes.content_type(parcel.rule).as_bytes())) => None,
+                _ => Some(false),
+            };
+            batch.value(&parcel.message.body, is_json)?;
         }
         batch.raw("}");
     }
@@ -87,6 +89,14 @@ impl Batch {
         if let Some(key) = record.key() {
             self.bytes(",\"key", key)?;
         }
+        if let Some(schema) = &parcel.message.schema {
+            if let Some(id) = &schema.id {
+                self.bytes(",\"schema_id", id.as_bytes())?;
+            }
+            if !schema.name.is_empty() {
+                self.bytes(",\"schema_name", schema.name.as_bytes())?;
+            }
+        }
         self.raw(",\"headers\":[");
         for (index, (name, value)) in record.headers().enumerate() {
             self.bytes(if index == 0 { "{\"name" } else { ",{\"name" }, name)?;
@@ -99,7 +109,8 @@ impl Batch {
         Ok(())
     }
 
-    fn value(&mut self, body: &Body, typed_json: bool) -> io::Result<()> {
+    /// The body is checked unless it is `known` whether it counts as JSON.
+    fn value(&mut self, body: &Body, known: Option<bool>) -> io::Result<()> {
         let loaded;
         let small = match body {
             _ if body.size() > MAX_LOADED => None,
@@ -109,7 +120,11 @@ impl Batch {
                 Some(&loaded)
             }
         };
-        let embedded = typed_json && small.map_or_else(|| is_json_body(body), |bytes| Ok(is_json(bytes)))?;
+        let embedded = match (known, small) {
+            (Some(known), _) => known,
+            (None, Some(bytes)) => is_json(bytes),
+            (None, None) => is_json_body(body)?,
+        };
         self.raw(if embedded { ",\"value\":" } else { ",\"value_base64\":\"" });
         match (small, embedded) {
             (Some(bytes), true) if bytes.len() > MAX_COPIED => self.stream([Frame::Bytes(bytes.clone())], body.size()),

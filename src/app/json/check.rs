@@ -9,13 +9,6 @@ use crate::payload::{BLOCK, Body};
 /// The parser takes a byte of memory for each open bracket.
 const MAX_DEPTH: usize = 1 << 20;
 
-pub(super) fn is_json_type(content_type: &[u8]) -> bool {
-    let essence = content_type.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
-    essence
-        .split_last_chunk::<4>()
-        .is_some_and(|(start, end)| end.eq_ignore_ascii_case(b"json") && matches!(start, [.., b'/' | b'+']))
-}
-
 pub(super) fn is_json(value: &[u8]) -> bool {
     // The parser does not look into strings that it skips. It skips quicker than the SIMD parsers check; docs/benchmark.md
     // has the figures.

@@ -96,8 +96,8 @@ impl<'a> Evidence<'a> {
                     self.messages.has_untried_for_app(endpoint)
                         || self.endpoints[endpoint].has_open_witness_for(self.complaint(ticket).first.sent)
                 }
-                GateId::Codec(_) => {
-                    self.messages.has_untried_for_codec(|partition| self.gates.codec_of(partition) == id)
+                GateId::Codec(_, codec) => {
+                    self.messages.has_untried_for_codec(|partition| self.gates.codec_of(partition, codec) == id)
                 }
             }
     }

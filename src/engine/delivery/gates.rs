@@ -8,7 +8,7 @@ use slotmap::{SecondaryMap, SlotMap};
 use super::gate::Gate;
 use super::history::{Accuser, Moment};
 use super::messages::Entry;
-use crate::engine::events::{Class, Dependency, OutageStatus};
+use crate::engine::events::{Class, Codec, Dependency, OutageStatus};
 use crate::engine::ids::{PartitionId, Ticket};
 
 slotmap::new_key_type! { pub(super) struct TopicId; }
@@ -16,14 +16,20 @@ slotmap::new_key_type! { pub(super) struct TopicId; }
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum GateId {
     App(usize),
-    Codec(TopicId),
+    Codec(TopicId, Codec),
+}
+
+struct Topic {
+    name: Arc<str>,
+    compression: Gate,
+    schema: Gate,
 }
 
 pub(super) struct Gates {
     outage_after: usize,
     apps: Vec<Gate>,
     /// They outlive a rebalance, or each one would refill the allowance.
-    codecs: SlotMap<TopicId, (Arc<str>, Gate)>,
+    codecs: SlotMap<TopicId, Topic>,
     topics_by_name: HashMap<Arc<str>, TopicId, foldhash::fast::FixedState>,
     topics: SecondaryMap<PartitionId, TopicId>,
     /// In the order in which a witness would decide them. No set is empty.
@@ -36,7 +42,8 @@ impl std::ops::Index<GateId> for Gates {
     fn index(&self, id: GateId) -> &Gate {
         match id {
             GateId::App(endpoint) => &self.apps[endpoint],
-            GateId::Codec(topic) => &self.codecs[topic].1,
+            GateId::Codec(topic, Codec::Compression) => &self.codecs[topic].compression,
+            GateId::Codec(topic, Codec::Schema) => &self.codecs[topic].schema,
         }
     }
 }
@@ -45,14 +52,19 @@ impl std::ops::IndexMut<GateId> for Gates {
     fn index_mut(&mut self, id: GateId) -> &mut Gate {
         match id {
             GateId::App(endpoint) => &mut self.apps[endpoint],
-            GateId::Codec(topic) => &mut self.codecs[topic].1,
+            GateId::Codec(topic, Codec::Compression) => &mut self.codecs[topic].compression,
+            GateId::Codec(topic, Codec::Schema) => &mut self.codecs[topic].schema,
         }
     }
 }
 
 fn advice(id: GateId, class: Class) -> &'static str {
     match (id, class) {
-        (GateId::Codec(_), _) => {
+        (GateId::Codec(_, Codec::Schema), _) => {
+            "check that the schemas settings name the producers' registry and framing, or their file. If it is the \
+             records that are bad, `outrigger resume` gives up those that have failed"
+        }
+        (GateId::Codec(_, Codec::Compression), _) => {
             "check payload.encoding and payload.max_size, and restart. If it is the records that are bad, \
              `outrigger resume` gives up those that have failed"
         }
@@ -83,7 +95,8 @@ impl Gates {
     }
 
     pub fn add_partition(&mut self, id: PartitionId, topic: &Arc<str>) {
-        let new = || self.codecs.insert((topic.clone(), Gate::new(self.outage_after)));
+        let gate = || Gate::new(self.outage_after);
+        let new = || self.codecs.insert(Topic { name: topic.clone(), compression: gate(), schema: gate() });
         self.topics.insert(id, *self.topics_by_name.entry(topic.clone()).or_insert_with(new));
     }
 
@@ -93,31 +106,32 @@ impl Gates {
 
     pub fn forget_topics(&mut self, is_subscribed: impl Fn(&str) -> bool) {
         let in_use: BTreeSet<_> = self.topics.values().collect();
-        self.codecs.retain(|id, (topic, _)| in_use.contains(&id) || is_subscribed(topic));
+        self.codecs.retain(|id, topic| in_use.contains(&id) || is_subscribed(&topic.name));
         self.topics_by_name.retain(|_, id| self.codecs.contains_key(*id));
     }
 
-    pub fn codec_of(&self, partition: PartitionId) -> GateId {
-        GateId::Codec(self.topics[partition])
+    pub fn codec_of(&self, partition: PartitionId, codec: Codec) -> GateId {
+        GateId::Codec(self.topics[partition], codec)
     }
 
     /// The gate of whoever has failed this message.
     pub fn accuser_of(&self, entry: &Entry) -> Option<GateId> {
         Some(match entry.history().complaint()?.accuser {
             Accuser::App => GateId::App(entry.endpoint()),
-            Accuser::Codec => self.codec_of(entry.message().partition),
+            Accuser::Codec(codec) => self.codec_of(entry.message().partition, codec),
         })
     }
 
     pub fn in_outage(&self) -> impl Iterator<Item = GateId> {
-        let all = (0..self.apps.len()).map(GateId::App).chain(self.codecs.keys().map(GateId::Codec));
+        let of_topic = |topic| [Codec::Compression, Codec::Schema].map(|codec| GateId::Codec(topic, codec));
+        let all = (0..self.apps.len()).map(GateId::App).chain(self.codecs.keys().flat_map(of_topic));
         all.filter(|&id| self[id].is_in_outage())
     }
 
     pub fn name(&self, id: GateId) -> Dependency {
         match id {
             GateId::App(endpoint) => Dependency::App(endpoint),
-            GateId::Codec(topic) => Dependency::Codec(self.codecs[topic].0.clone()),
+            GateId::Codec(topic, _) => Dependency::Codec(self.codecs[topic].name.clone()),
         }
     }
 
@@ -175,7 +189,7 @@ mod tests {
         let mut allowance_after_spending = |gates: &mut Gates| {
             let partition = partitions.insert(());
             gates.add_partition(partition, &"orders".into());
-            let id = gates.codec_of(partition);
+            let id = gates.codec_of(partition, Codec::Schema);
             gates[id].spend_allowance();
             gates.remove_partition(partition);
             gates[id].allowance()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::events::{Class, Failure, Try};
+use crate::engine::events::{Class, Codec, Failure, Try};
 use crate::engine::handoff::Tries;
 use crate::engine::ids::Time;
 use crate::payload::{Defect, Reason};
@@ -12,7 +12,7 @@ use crate::payload::{Defect, Reason};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Accuser {
     App,
-    Codec,
+    Codec(Codec),
 }
 
 /// Where a failure lies among the tries of an app or codec, which are numbered as they begin.
@@ -168,8 +168,8 @@ impl History {
         self.complain(Accuser::App, failure, Defect::new(reason, detail), moment);
     }
 
-    pub fn note_codec_failure(&mut self, failure: &Failure, defect: Defect, moment: Moment) {
-        self.complain(Accuser::Codec, failure, defect, moment);
+    pub fn note_codec_failure(&mut self, codec: Codec, failure: &Failure, defect: Defect, moment: Moment) {
+        self.complain(Accuser::Codec(codec), failure, defect, moment);
     }
 
     fn complain(&mut self, accuser: Accuser, failure: &Failure, defect: Defect, moment: Moment) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use slotmap::SecondaryMap;
 
 use super::history::History;
-use crate::engine::events::{Parcel, Try};
+use crate::engine::events::{Parcel, Route, Try};
 use crate::engine::handoff::{Load, Message};
 use crate::engine::ids::{KeyHash, PartitionId, Ticket, Time};
 use crate::engine::rules::Ordering;
@@ -18,7 +18,7 @@ use crate::payload::{Content, TopicPartition, Whole};
 /// Something that is done to a message outside the engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
-    /// Join its chunks and decompress it.
+    /// Join its chunks, decompress it, and apply its schema.
     Decode,
     Send,
     /// Write its dead letter.
@@ -38,6 +38,8 @@ pub(super) enum State {
     /// It has failed, and whose fault that was is not yet known. It waits in `gates` for a witness or, if its connection
     /// broke, in `crashes` for the requests that were open beside it.
     Undecided,
+    /// Its schema is being looked up. It holds nothing meanwhile, so messages of known schemas go past.
+    AwaitingLookup,
     /// Its partition is being handed over, so it is left to the next owner.
     Parked,
 }
@@ -312,6 +314,14 @@ impl Messages {
 
     pub fn set_state(&mut self, ticket: Ticket, state: State) {
         self.change(ticket, |entry| entry.state = state);
+    }
+
+    /// Its counts move with it to the new endpoint.
+    pub fn set_route(&mut self, ticket: Ticket, route: Route) {
+        let entry = &mut self.entries[ticket];
+        self.counts.replace(entry, entry.tally(), Tally::default());
+        entry.message.route = route;
+        self.counts.replace(entry, Tally::default(), entry.tally());
     }
 
     pub fn queue(&mut self, ticket: Ticket, step: Step, now: Time) {

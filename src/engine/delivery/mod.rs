@@ -26,19 +26,20 @@ mod staging;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::events::{
-    Action, Answer, Class, DeadLetter, Decoding, Failure, Happened, Notice, OutageStatus, Outcome, Parcel, Request, Try,
+    Action, Answer, Class, Codec, DeadLetter, Decoding, Failure, Happened, NotDecoded, Notice, OutageStatus, Outcome,
+    Parcel, Request, Try,
 };
 use crate::engine::handoff::{Demand, FromDelivery, Load, Message, Tries};
 use crate::engine::ids::{PartitionId, Ticket, Time};
 use crate::engine::rules::{GiveUp, Rules};
 use crate::engine::status::{EndpointStatus, MessageCounts, Oldest};
 use crate::engine::timers::Timers;
-use crate::payload::{AssemblyError, Content, Defect, Reason, TopicPartition, Whole};
+use crate::payload::{Content, Defect, Reason, TopicPartition, Whole};
 use answers::ParcelAnswer;
 use batch::Batch;
 use blame::{Standing, Verdict};
@@ -64,6 +65,8 @@ pub(super) struct Delivery {
     messages: Messages,
     /// The decode step, by endpoint.
     staging: Vec<Staging>,
+    /// The messages that wait for each lookup of a schema.
+    lookups: BTreeMap<u64, Vec<Ticket>>,
     /// The send step.
     endpoints: Vec<Endpoint>,
     /// The endpoint whose turn it is.
@@ -93,6 +96,7 @@ impl Delivery {
             messages: Messages::new(rules.ordering, rules.endpoints),
             staging: (0..rules.endpoints).map(|_| Staging::new(rules.buffer_size)).collect(),
             endpoints: (0..rules.endpoints).map(|index| Endpoint::new(index, &rules, seed)).collect(),
+            lookups: BTreeMap::new(),
             next_endpoint: 0,
             rate: Rate::new(rules.rate_limit, rules.group_rate_limit),
             group_partitions: 0,
@@ -180,6 +184,9 @@ impl Delivery {
         self.endpoints.iter_mut().for_each(|endpoint| endpoint.retain(is_in(State::Queued(Step::Send))));
         self.dead_letters.retain(|&ticket| is_in(State::Queued(Step::Produce))(ticket));
         self.gates.retain(is_in(State::Undecided));
+        for waiting in self.lookups.values_mut() {
+            waiting.retain(|&ticket| is_in(State::AwaitingLookup)(ticket));
+        }
     }
 
     pub fn forget_topics(&mut self, is_subscribed: impl Fn(&str) -> bool) {
@@ -197,7 +204,7 @@ impl Delivery {
         let (is_first, is_whole) = (entry.is_first(), entry.message().is_whole);
         match &entry.message().content {
             // It needs no decoding, which shows that its topic's settings are not wrong for every record.
-            Content::Plain(record) if record.value().is_some() => self.note_decodable(ticket, now),
+            Content::Plain(record) if record.value().is_some() => self.note_decodable(ticket, Codec::Compression, now),
             Content::Parts(parts) if !is_whole && let Some(defect) = parts.defect.clone() => {
                 return self.give_up_incomplete(ticket, defect, now);
             }
@@ -259,7 +266,7 @@ impl Delivery {
         self.tell_tries(ticket, until);
     }
 
-    /// For `State::Waiting` and `State::Undecided`, which may last.
+    /// For the states that may last.
     fn set_waiting(&mut self, ticket: Ticket, state: State) {
         self.drop_bodies(ticket);
         self.messages.set_state(ticket, state);
@@ -320,61 +327,95 @@ impl Delivery {
             });
             for (ticket, entry) in lane {
                 if let (Step::Decode, Content::Parts(content)) = (entry.next_step(), &entry.message().content) {
-                    let source = self.messages.source(ticket);
-                    jobs.push(Decoding { ticket, source, content: content.clone(), ahead: ticket != first });
+                    let (source, Message { topic_partition, route, .. }) =
+                        (self.messages.source(ticket), entry.message());
+                    let (topic_partition, content) = (topic_partition.clone(), content.clone());
+                    jobs.push(Decoding {
+                        ticket,
+                        source,
+                        topic_partition,
+                        content,
+                        route: *route,
+                        ahead: ticket != first,
+                    });
                 }
             }
         }
         (!jobs.is_empty()).then_some(Action::Decode(jobs))
     }
 
-    pub fn decoded(&mut self, ticket: Ticket, result: Result<Whole, AssemblyError>, now: Time) {
+    pub fn decoded(&mut self, ticket: Ticket, result: Result<Whole, NotDecoded>, now: Time) {
         let Some(entry) = self.messages.get(ticket) else { return };
         let (state, endpoint) = (entry.state(), entry.endpoint());
         match (state, result) {
             (State::Behind | State::Running(Step::Decode), Ok(whole)) => {
                 if whole.head.value().is_some() {
-                    self.note_decodable(ticket, now);
+                    self.note_decodable(ticket, Codec::Compression, now);
+                }
+                if whole.schema.is_some() || whole.has_decoded_key {
+                    self.note_decodable(ticket, Codec::Schema, now);
                 }
                 self.staging[endpoint].note_size(ticket, whole.body.size());
                 self.messages.set_decoded(ticket, whole);
                 self.return_to_lane(ticket, now);
             }
-            (State::Running(Step::Decode), Err(AssemblyError::Defect(defect))) => match defect.reason {
-                Reason::Undecodable | Reason::TooLarge => self.codec_failed(ticket, defect, now),
-                _ => self.give_up_incomplete(ticket, defect, now),
-            },
-            (State::Running(Step::Decode), Err(our_fault)) => {
-                self.messages.update_history(ticket, |history| history.note_error(our_fault.to_string().into()));
-                self.report(ticket, Happened::Retried);
-                self.back_off(ticket, None, now);
-            }
+            (State::Running(Step::Decode), Err(why)) => self.not_decoded(ticket, why, now),
             // It was only decoded ahead, and its turn will come; or it has been skipped meanwhile.
             _ => {}
         }
     }
 
+    fn not_decoded(&mut self, ticket: Ticket, why: NotDecoded, now: Time) {
+        match why {
+            NotDecoded::Defect(codec, defect) => match defect.reason {
+                Reason::Undecodable | Reason::TooLarge => self.codec_failed(ticket, codec, defect, now),
+                _ => self.give_up_incomplete(ticket, defect, now),
+            },
+            NotDecoded::Unavailable(our_fault) => {
+                self.messages.update_history(ticket, |history| history.note_error(our_fault.to_string().into()));
+                self.report(ticket, Happened::Retried);
+                self.back_off(ticket, None, now);
+            }
+            NotDecoded::AwaitsLookup(lookup) => {
+                self.set_waiting(ticket, State::AwaitingLookup);
+                self.lookups.entry(lookup).or_default().push(ticket);
+            }
+            NotDecoded::Routed(route) => {
+                self.staging[self.messages[ticket].endpoint()].release(ticket);
+                let Some(route) = route else { return self.settle(ticket, Outcome::Dropped, now) };
+                self.messages.set_route(ticket, route);
+                self.queue(ticket, now);
+            }
+        }
+    }
+
+    pub fn lookup_ended(&mut self, lookup: u64, now: Time) {
+        for ticket in self.lookups.remove(&lookup).unwrap_or_default() {
+            self.queue(ticket, now);
+        }
+    }
+
     /// A codec's tries bear their messages' numbers, so a plain message 9 is a witness for message 7 even if 7 fails later.
     /// A codec never changes, so message 3 is one too if it decodes after that failure: it then counts as number 8.
-    fn note_decodable(&mut self, ticket: Ticket, now: Time) {
+    fn note_decodable(&mut self, ticket: Ticket, codec: Codec, now: Time) {
         let entry = &self.messages[ticket];
-        let id = self.gates.codec_of(entry.message().partition);
+        let id = self.gates.codec_of(entry.message().partition, codec);
         let gate = &mut self.gates[id];
         let change = gate.succeeded(entry.number().max(gate.latest_failure() + 1));
         self.on_gate_change(id, change, now);
     }
 
-    fn codec_failed(&mut self, ticket: Ticket, defect: Defect, now: Time) {
+    fn codec_failed(&mut self, ticket: Ticket, codec: Codec, defect: Defect, now: Time) {
         let entry = &self.messages[ticket];
-        let (id, number) = (self.gates.codec_of(entry.message().partition), entry.number());
+        let (id, number) = (self.gates.codec_of(entry.message().partition, codec), entry.number());
         let failure = Failure::new(Class::Rejected, defect.to_string());
-        let is_first = entry.history().is_first_failure(Accuser::Codec, failure.class);
+        let is_first = entry.history().is_first_failure(Accuser::Codec(codec), failure.class);
         self.counts.decode_failures += u64::from(is_first);
         // Each message has a fault of its own, so a new one is no news.
         let change = self.gates[id].failed(number, &failure, usize::from(is_first));
         self.on_gate_change(id, change.filter(|&change| change != Change::AnswerChanged), now);
         let moment = Moment { sent: number, strong_from: number + 1 };
-        self.messages.update_history(ticket, |history| history.note_codec_failure(&failure, defect, moment));
+        self.messages.update_history(ticket, |history| history.note_codec_failure(codec, &failure, defect, moment));
         self.accuse(ticket, id, !self.gates[id].is_in_outage(), now);
     }
 
@@ -745,7 +786,7 @@ impl Delivery {
         for id in self.gates.in_outage().collect::<Vec<_>>() {
             let next_number = match id {
                 GateId::App(endpoint) => self.endpoints[endpoint].next_sequence(),
-                GateId::Codec(_) => self.gates[id].latest_failure() + 1,
+                GateId::Codec(..) => self.gates[id].latest_failure() + 1,
             };
             let change = self.gates[id].succeeded(next_number);
             self.on_gate_change(id, change, now);
@@ -825,6 +866,7 @@ impl Delivery {
             &mut self.endpoints.iter().flat_map(|each| each.queues().tickets())
         ));
         assert!(is_queue_of(State::Queued(Step::Produce), &mut self.dead_letters.iter().copied()));
+        assert!(is_queue_of(State::AwaitingLookup, &mut self.lookups.values().flatten().copied()));
         let under_inquiry = self.endpoints.iter().filter_map(Endpoint::under_inquiry);
         let under_inquiry = under_inquiry.filter(|&ticket| self.messages.is_in(ticket, State::Undecided));
         assert!(is_queue_of(State::Undecided, &mut self.gates.tickets().chain(under_inquiry)));

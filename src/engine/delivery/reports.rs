@@ -34,6 +34,7 @@ pub(super) fn oldest(entry: &Entry, offset: i64, outage: Option<&Failure>, now: 
         State::Running(Step::Decode) => "assembling",
         State::Running(Step::Send) => "in_flight",
         State::Waiting { .. } => "backoff",
+        State::AwaitingLookup => "awaiting_schema",
         State::Undecided => "awaiting_verdict",
         State::Queued(Step::Produce) | State::Running(Step::Produce) => "dead_lettering",
     };
@@ -44,6 +45,7 @@ pub(super) fn oldest(entry: &Entry, offset: i64, outage: Option<&Failure>, now: 
 /// For an endpoint with nothing queued, from all of its messages: what the most telling of them is waiting for.
 pub(super) fn why_none_is_ready<'a>(entries: impl Iterator<Item = &'a Entry>) -> &'static str {
     let reason = |entry: &Entry| match entry.state() {
+        State::AwaitingLookup => Some((4, "schemas")),
         State::Queued(Step::Decode) | State::Running(Step::Decode) => Some((3, "decoding")),
         State::Behind => Some((2, "order")),
         State::Waiting { .. } => Some((1, "backoff")),

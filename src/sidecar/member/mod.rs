@@ -118,7 +118,7 @@ impl Member {
         let pulse = Pulse::starting_now();
         let member = Self {
             starts_from_latest: settings.kafka.start_from == StartFrom::Latest,
-            publisher: Arc::new(Publisher::sharing(&settings, &connector, pipeline.jobs.assembler.clone())),
+            publisher: Arc::new(Publisher::sharing(&settings, &connector, &pipeline.jobs)),
             settings,
             connector,
             pipeline,

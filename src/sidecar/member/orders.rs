@@ -2,7 +2,7 @@
 
 use super::{Goal, Member, Phase};
 use crate::admin::{Command, Order};
-use crate::engine::EndpointStatus;
+use crate::engine::{Dependency, EndpointStatus, OutageStatus};
 use crate::payload::TopicPartition;
 use crate::sidecar::notices::dependency_name;
 use crate::sidecar::pipeline::Pipeline;
@@ -55,6 +55,13 @@ impl Member {
             available: status.available && state != State::WaitingForApp,
             ..status
         };
+        let registry = self.pipeline.registry();
+        let registry_outage = registry.and_then(|registry| registry.trouble()).map(|(latest, _)| OutageStatus {
+            of: Dependency::Registry,
+            latest,
+            advice: "mend the registry, its URL or its login; records of new schemas then go on by themselves",
+        });
+        let outages = engine.outages().into_iter().chain(registry_outage);
         Snapshot {
             group: self.settings.kafka.group.clone(),
             state,
@@ -64,7 +71,8 @@ impl Member {
             apps: (0..app.targets.len()).map(|endpoint| app.name(endpoint)).zip(engine.endpoints().map(seen)).collect(),
             partitions: engine.partitions(self.pipeline.now()).collect(),
             counts: engine.counts(),
-            outages: engine.outages().into_iter().map(|outage| (dependency_name(&outage.of, app), outage)).collect(),
+            outages: outages.map(|outage| (dependency_name(&outage.of, app), outage)).collect(),
+            lookups: registry.map(|registry| registry.counts()).unwrap_or_default(),
             expired_records: reader.expired_records(),
             metrics: metrics.snapshot(),
             partial_messages: engine.partial_messages(),

@@ -17,6 +17,9 @@ use crate::replay::{Filter, Replay};
 use crate::sidecar::pipeline::Pipeline;
 use crate::sidecar::setup::{self, Mode};
 
+/// Someone is waiting at a terminal.
+const REGISTRY_PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
+
 pub struct Seen {
     /// Where it lies; for a dead letter, that is in the dead-letter topic only if it has a defect.
     pub topic_partition: Arc<TopicPartition>,
@@ -92,8 +95,14 @@ pub(super) async fn inspect(
     bounds: Bounds,
     mut each: impl FnMut(Seen) -> anyhow::Result<ControlFlow<()>>,
 ) -> anyhow::Result<()> {
-    // No app is called, so no route, limit or batch applies.
-    let app = config::App { url: "http://localhost/".parse().ok(), ..config::App::default() };
+    // No app is called, so no limit or batch applies, and routes only name their schemas.
+    let routes = settings.app.routes.iter().cloned().map(|route| config::Route { url: None, drop: false, ..route });
+    let app = config::App {
+        url: "http://localhost/".parse().ok(),
+        routes: routes.collect(),
+        timeout: config::Span(REGISTRY_PATIENCE),
+        ..config::App::default()
+    };
     let workers = config::Workers { ordering: Ordering::Partition, ..config::Workers::default() };
     let settings = Settings { app, workers, ..settings.clone() };
     let mut run = Run::start(&settings, Mode::Inspection(replay), bounds, "reading")?;

@@ -17,7 +17,7 @@ use crate::kafka::{Connector, Consumer, Producer};
 use crate::payload::dead_letter::Label;
 use crate::payload::mark::{Mark, State, Subject};
 use crate::payload::{MessageId, Reason, Record, TopicPartition};
-use crate::replay::{Filter, Replay};
+use crate::replay::{Filter, Mended, Replay};
 use crate::sidecar::{group, setup};
 
 /// Which letters a command is about, whatever their state.
@@ -220,7 +220,7 @@ impl<'a> DeadLetters<'a> {
     }
 
     /// A record that is `mended` stands in for all of the letter's own.
-    pub(super) fn replay_of(&self, letters: &[Letter], mended: Option<Record>) -> (Replay, Bounds) {
+    pub(super) fn replay_of(&self, letters: &[Letter], mended: Option<Mended>) -> (Replay, Bounds) {
         let places: BTreeSet<_> = match mended {
             Some(_) => letters.iter().map(Letter::place).collect(),
             None => letters.iter().flat_map(|it| it.offsets.iter().map(|&offset| (it.partition, offset))).collect(),

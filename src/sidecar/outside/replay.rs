@@ -1,5 +1,6 @@
 //! Delivers a stretch of a topic, or dead letters, to the app.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
@@ -10,9 +11,9 @@ use super::run::Run;
 use crate::config::Settings;
 use crate::engine::{Settlement, Time};
 use crate::kafka::{Connector, Consumer};
-use crate::payload::Encoding;
 use crate::payload::mark::{State, Subject};
-use crate::replay::{Filter, Replay};
+use crate::payload::{Encoding, SchemaLabel, Whole};
+use crate::replay::{Filter, Mended, Replay};
 use crate::sidecar::setup::{self, Mode};
 use crate::sidecar::signal::stop_signal;
 
@@ -42,7 +43,10 @@ pub async fn replay_letters(
 ) -> anyhow::Result<Summary> {
     let (mut settings, mut mended) = (topic.settings.clone(), None);
     if let (Some(body), [letter]) = (body, letters) {
-        mended = Some(setup::assembler(&settings).with_value(&topic.show(letter).await?.message.head, body));
+        let Whole { head, schema, .. } = topic.show(letter).await?.message;
+        let unchecked = |own: Arc<SchemaLabel>| Arc::new(SchemaLabel { is_checked: false, ..SchemaLabel::clone(&own) });
+        mended =
+            Some(Mended { record: setup::assembler(&settings).with_value(&head, body), schema: schema.map(unchecked) });
         settings.payload.encoding = Encoding::None;
     }
     let (replay, bounds) = topic.replay_of(letters, mended);

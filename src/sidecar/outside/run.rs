@@ -1,5 +1,7 @@
 //! A pipeline that reads up to a fixed end.
 
+use std::time::Duration;
+
 use indicatif::ProgressBar;
 
 use super::bounds::{Bounds, length};
@@ -8,6 +10,7 @@ use crate::config::Settings;
 use crate::engine::ledger::Identity;
 use crate::engine::{Bookmark, PartitionId, Time};
 use crate::kafka::Connector;
+use crate::registry::LookupError;
 use crate::sidecar::assignment::Start;
 use crate::sidecar::pipeline::Pipeline;
 use crate::sidecar::setup::Mode;
@@ -17,6 +20,8 @@ pub(super) struct Run {
     pub pipeline: Pipeline,
     pub bar: ProgressBar,
     ids: Vec<PartitionId>,
+    /// How long it waits for the schema registry.
+    patience: Duration,
 }
 
 impl Run {
@@ -32,7 +37,7 @@ impl Run {
         pipeline.reader.reset(true);
         pipeline.reader.assign(starts.collect(), &mut pipeline.engine);
         let ids = pipeline.engine.partitions(Time::ZERO).map(|partition| partition.id).collect();
-        Ok(Self { pipeline, bar, ids })
+        Ok(Self { pipeline, bar, ids, patience: settings.app.timeout.0 })
     }
 
     /// Does all that can be done now. True once everything has been read and has settled.
@@ -40,6 +45,9 @@ impl Run {
         let pipeline = &mut self.pipeline;
         pipeline.turn()?;
         pipeline.take_failure().map_or(Ok(()), Err)?;
+        if let Some((error, _)) = pipeline.registry().and_then(|it| it.trouble()).filter(|it| it.1 > self.patience) {
+            return Err(LookupError::Unavailable(error).into());
+        }
         self.bar.set_position(pipeline.reader.records_read());
         Ok(pipeline.reader.assignment().is_empty() && pipeline.engine.is_idle())
     }

@@ -16,10 +16,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::publisher::{PublishError, Publisher};
 use crate::app::Span;
-use crate::app::headers::to_record;
+use crate::app::headers::{SCHEMA_NAME, to_record, unescape};
 use crate::config::{Listen, TopicPattern};
 use crate::net::{Crowd, Listener, Response, json, text};
 use crate::payload::{AssemblyError, BLOCK, Body, Defect, MessageId, Reason, Record, SendError, Spool, TopicPartition};
+use crate::registry::LookupError;
 use crate::sidecar::blocking::blocking;
 
 /// For each kind of work that blocks.
@@ -42,6 +43,8 @@ struct Server {
     large_senders: Semaphore,
     spill_writers: Semaphore,
     gatherers: Semaphore,
+    /// What a schema encodes is in memory whole, so large messages take turns.
+    encoder: Semaphore,
 }
 
 impl Publisher {
@@ -54,6 +57,7 @@ impl Publisher {
             large_senders: Semaphore::new(THREADS),
             spill_writers: Semaphore::new(THREADS),
             gatherers: Semaphore::new(GATHERERS),
+            encoder: Semaphore::new(1),
         });
         // Each connection may have a spill file too.
         let crowd = Crowd::new(1024, 4, Duration::from_secs(1));
@@ -76,15 +80,29 @@ impl Server {
             Ok(head) if head.value().is_none() && !body.is_end_stream() => {
                 text(StatusCode::BAD_REQUEST, "a tombstone has no body")
             }
-            Ok(head) => self.publish(topic, head, body).await.unwrap_or_else(|error| text(status_of(&error), error)),
+            Ok(head) => {
+                let name = request.headers.get(SCHEMA_NAME).map(|name| String::from_utf8_lossy(&unescape(name)).into());
+                self.publish(topic, head, name, body).await.unwrap_or_else(|error| text(status_of(&error), error))
+            }
         }
     }
 
-    async fn publish(&self, topic: &str, mut head: Record, upload: Incoming) -> Result<Response, PublishError> {
+    async fn publish(
+        &self,
+        topic: &str,
+        mut head: Record,
+        schema: Option<String>,
+        upload: Incoming,
+    ) -> Result<Response, PublishError> {
         let span = Span::send(topic, &mut head);
-        let written = self.write(topic, head, upload).await;
+        let written = async {
+            let body = self.receive(upload).await?;
+            let (head, body) = self.encode(topic, schema, head, body).await?;
+            self.write(topic, head, body).await
+        };
+        let written = written.await;
         if let Some(span) = span {
-            span.end_send(written.as_ref().map(|(id, _)| id.as_ref()).map_err(ToString::to_string));
+            span.end_send(written.as_ref().map(|(id, _)| id.as_ref()).map_err(PublishError::for_span));
         }
         let (id, chunks) = written?;
         self.publisher.published.fetch_add(1, Relaxed);
@@ -95,15 +113,30 @@ impl Server {
         ))
     }
 
-    /// Gives the message's id and the number of its records.
-    async fn write(
+    async fn encode(
         &self,
         topic: &str,
+        schema: Option<String>,
         head: Record,
-        upload: Incoming,
-    ) -> Result<(Option<MessageId>, u64), PublishError> {
+        body: Body,
+    ) -> Result<(Record, Body), PublishError> {
+        let encoder = if head.value().is_some() { self.publisher.encoder(topic, schema).await? } else { None };
+        if encoder.is_none() || body.size() <= AT_ONCE && body.is_in_memory() {
+            return Publisher::encode(encoder.as_ref(), head, body);
+        }
+        let _permit = self.encoder.acquire().await;
         let publisher = self.publisher.clone();
-        let body = self.receive(upload).await?;
+        blocking(move || {
+            let (head, body) = Publisher::encode(encoder.as_ref(), head, body)?;
+            // It waits to be sent under the same budget as any other.
+            Ok((head, publisher.collect(&mut body.reader())?))
+        })
+        .await
+    }
+
+    /// Gives the message's id and the number of its records.
+    async fn write(&self, topic: &str, head: Record, body: Body) -> Result<(Option<MessageId>, u64), PublishError> {
+        let publisher = self.publisher.clone();
         let size = body.size();
         let is_at_hand = size <= AT_ONCE && body.is_in_memory();
         let at_once = is_at_hand.then(|| publisher.producer.at_once_to(topic)).flatten();
@@ -171,16 +204,19 @@ async fn next_bytes(upload: &mut Incoming) -> Result<Option<Bytes>, AssemblyErro
 }
 
 fn status_of(error: &PublishError) -> StatusCode {
-    use PublishError::{Input, Kafka, Send};
+    use PublishError::{Input, Kafka, Lookup, Mismatch, Send};
     match error {
         Kafka(error) if error.is_missing_topic() => StatusCode::NOT_FOUND,
+        Lookup(LookupError::NoSchema(_)) => StatusCode::NOT_FOUND,
         Kafka(error) if error.is_denied() => StatusCode::FORBIDDEN,
         Kafka(error) if error.is_invalid_record() => StatusCode::BAD_REQUEST,
         Kafka(error) if error.is_too_large() => StatusCode::PAYLOAD_TOO_LARGE,
         Send(SendError::TooLarge(_)) | Input(AssemblyError::Defect(Defect { reason: Reason::TooLarge, .. })) => {
             StatusCode::PAYLOAD_TOO_LARGE
         }
-        Send(SendError::ReservedHeader(_)) | Input(AssemblyError::Defect(_)) => StatusCode::BAD_REQUEST,
-        Kafka(_) | Send(SendError::Io(_)) | Input(AssemblyError::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,
+        Send(SendError::ReservedHeader(_)) | Input(AssemblyError::Defect(_)) | Mismatch(_) => StatusCode::BAD_REQUEST,
+        Kafka(_) | Lookup(_) | Send(SendError::Io(_)) | Input(AssemblyError::Unavailable(_)) => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
     }
 }

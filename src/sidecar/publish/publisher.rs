@@ -4,11 +4,16 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::encoder::{Encoder, Encoders};
 use crate::config::Settings;
 use crate::kafka::{self, Connector, Producer, Sending, epoch_millis};
 use crate::payload::{Assembler, AssemblyError, Body, Compression, Defect, Outgoing, Reason, Record, SendError};
+use crate::registry::{LookupError, Registry};
+use crate::schema::{Cause, Fault};
+use crate::sidecar::jobs::Jobs;
 use crate::sidecar::setup;
 use crate::telemetry::may_log;
+use crate::transcoder::SchemaFiles;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PublishError {
@@ -18,6 +23,10 @@ pub enum PublishError {
     Send(#[from] SendError),
     #[error(transparent)]
     Input(#[from] AssemblyError),
+    #[error(transparent)]
+    Lookup(#[from] LookupError),
+    #[error("it does not fit the topic's schema: {0}")]
+    Mismatch(Fault),
 }
 
 impl From<io::Error> for PublishError {
@@ -26,7 +35,28 @@ impl From<io::Error> for PublishError {
     }
 }
 
+impl From<Fault> for PublishError {
+    fn from(fault: Fault) -> Self {
+        match fault.cause() {
+            Cause::Output(error) => error.into(),
+            Cause::TooLarge(most) => {
+                AssemblyError::from(Defect::new(Reason::TooLarge, format!("a schema encodes at most {most} bytes")))
+                    .into()
+            }
+            cause => Self::Mismatch(cause.into()),
+        }
+    }
+}
+
+impl PublishError {
+    /// Without the names in a mismatch's path, which are the message's.
+    pub fn for_span(&self) -> String {
+        if let Self::Mismatch(_) = self { "it does not fit the topic's schema".into() } else { self.to_string() }
+    }
+}
+
 pub struct Publisher {
+    encoders: Option<Encoders>,
     pub(super) producer: Arc<Producer>,
     pub(super) assembler: Arc<Assembler>,
     pub(super) compression: Compression,
@@ -34,13 +64,28 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(settings: &Settings) -> Self {
-        Self::sharing(settings, &Connector::new(settings), setup::assembler(settings))
+    pub fn new(settings: &Settings) -> anyhow::Result<Self> {
+        let encoders =
+            Encoders::new(settings, Registry::new(&settings.schemas, drop), SchemaFiles::load(settings)?.main);
+        Ok(Self::of(settings, &Connector::new(settings), setup::assembler(settings), encoders))
     }
 
-    pub fn sharing(settings: &Settings, connector: &Arc<Connector>, assembler: Arc<Assembler>) -> Self {
+    /// With a pipeline's memory, spill and schemas.
+    pub(in crate::sidecar) fn sharing(settings: &Settings, connector: &Arc<Connector>, jobs: &Jobs) -> Self {
+        let encoders =
+            jobs.transcoder.as_ref().and_then(|it| Encoders::new(settings, it.registry.clone(), it.files.main.clone()));
+        Self::of(settings, connector, jobs.assembler.clone(), encoders)
+    }
+
+    fn of(
+        settings: &Settings,
+        connector: &Arc<Connector>,
+        assembler: Arc<Assembler>,
+        encoders: Option<Encoders>,
+    ) -> Self {
         let publish = &settings.publish;
         Self {
+            encoders,
             producer: Producer::new(connector.clone()),
             assembler,
             compression: Compression { encoding: publish.encoding, level: publish.level, min_size: publish.min_size.0 },
@@ -54,6 +99,18 @@ impl Publisher {
 
     pub fn to(&self, topic: &str) -> Result<Sending, PublishError> {
         Ok(self.producer.to(topic)?)
+    }
+
+    /// `None` without `publish.schema`.
+    pub async fn encoder(&self, topic: &str, name: Option<String>) -> Result<Option<Encoder>, PublishError> {
+        let Some(encoders) = &self.encoders else { return Ok(None) };
+        Ok(Some(encoders.of(topic, name).await?))
+    }
+
+    /// Blocks if the body is large.
+    pub fn encode(encoder: Option<&Encoder>, head: Record, body: Body) -> Result<(Record, Body), PublishError> {
+        let Some(encoder) = encoder else { return Ok((head, body)) };
+        Ok(encoder.encode(head, body)?)
     }
 
     /// Takes in a stream of unknown length. Blocks.
