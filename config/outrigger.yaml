@@ -65,6 +65,12 @@ payload:
     format: outrigger # linkedin, silverback, spring, nifi, or a header mapping
     timeout: 10m
 
+# Avro, Protobuf and JSON Schema values reach the app as JSON.
+# schemas:
+#   url: http://registry:8081
+#   keys: false # decode framed keys too
+#   longs: number # or string, for JavaScript
+
 buffer:
   size: 16MiB
   # spill_dir: /var/spill # the temp folder if unset

@@ -53,7 +53,11 @@ def test_a_cloudevent_carries_the_json(kafka, topic, app, sidecar, registry):
     sidecar(schemas={"url": registry.url}, app={"format": "cloudevents"})
 
     [request] = app.wait_delivered(kafka.produce(topic, [record]))
-    assert (request.json(), request.header("content-type"), request.header("ce-type")) == ({"n": 0}, "application/json", "t")
+    assert (request.json(), request.header("content-type"), request.header("ce-type")) == (
+        {"n": 0},
+        "application/json",
+        "t",
+    )
 
 
 @pytest.mark.parametrize("is_compressed", [False, True])
@@ -64,7 +68,9 @@ def test_routes_go_by_the_schemas_name_and_keys_keep_their_order(
     union = registry.add([ORDER, REFUND])
     values = [*(prefix(ids[n % 3]) + b"\0" for n in range(90)), prefix(union) + b"\2\0", b"{}"]
     headers = [("content-encoding", "gzip")] * is_compressed
-    records = [Record(gzip.compress(value) if is_compressed else value, str(n % 2), headers) for n, value in enumerate(values)]
+    records = [
+        Record(gzip.compress(value) if is_compressed else value, str(n % 2), headers) for n, value in enumerate(values)
+    ]
     kafka.produce(topic, records)
     routes = [{"schema": "shop.Refund", "url": f"{app.origin}/refunds"}, {"schema": "Ping", "drop": True}]
     running = sidecar(schemas={"url": registry.url}, app={"routes": routes})
@@ -95,7 +101,9 @@ def test_a_dead_letter_is_shown_mended_and_replayed_as_json(
     operator.cli("dead-letters", "replay")
     operator.cli("replay", "--topic", topic, "--key", "%00%00%00%00%01%02k")
     assert [request.json()["n"] for request in app.successes] == [9, 1, 0, 1]
-    assert {(each.path, each.key, each.header("kafka-schema-id")) for each in app.successes} == {("/refunds", b'"k"', "2")}
+    assert {(each.path, each.key, each.header("kafka-schema-id")) for each in app.successes} == {
+        ("/refunds", b'"k"', "2")
+    }
 
 
 @pytest.mark.parametrize("form", ["avsc", "proto", "descriptors"])
@@ -141,7 +149,7 @@ def test_settings_that_cannot_work_are_refused(sidecar, tmp_path, settings, caus
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
 
-    assert cause in sidecar(start=False, **settings).cli("check", expect=2, cwd=tmp_path).stderr
+    assert cause in sidecar(start=False, **settings).cli("check", "--connect", expect=2, cwd=tmp_path).stderr
 
 
 def test_publishing_follows_the_latest_schema_and_outlasts_the_registry(kafka, topic, sidecar, registry):

@@ -17,7 +17,13 @@ from harness.util import free_port, holds_for
 
 pytest_plugins = ["harness.secure"]
 
-TROUBLES = {"down": DROP, "hung": HANG, "refusing": Answer(401), "busy": Answer(429), "no-registry": Answer(body=b"<html>")}
+TROUBLES = {
+    "down": DROP,
+    "hung": HANG,
+    "refusing": Answer(401),
+    "busy": Answer(429),
+    "no-registry": Answer(body=b"<html>"),
+}
 
 
 def test_a_schema_is_looked_up_once_however_many_records_wait(kafka, topic, app, sidecar, registry):
@@ -26,7 +32,10 @@ def test_a_schema_is_looked_up_once_however_many_records_wait(kafka, topic, app,
     running = sidecar(schemas={"url": registry.url})
     running.wait_metric("pending_records", 2000)
     status = running.status()
-    assert (status["partitions"][0]["oldest"]["state"], status["apps"][0]["limited_by"]) == ("awaiting_schema", "schemas")
+    assert (status["partitions"][0]["oldest"]["state"], status["apps"][0]["limited_by"]) == (
+        "awaiting_schema",
+        "schemas",
+    )
     registry.trouble = None
     for request in registry.app.open:
         registry.app.release(request, registry.answer(request))
@@ -121,7 +130,11 @@ def test_a_guid_in_a_header_wins_and_references_are_followed(kafka, topic, app, 
 
     guid = uuid.uuid4()
     registry.add(ORDER, subject="a/b c")
-    registry.add({**ORDER, "name": "Box", "fields": [{"name": "o", "type": "shop.Order"}]}, subject="box", references=[refer("shop.Order", "a/b c")])
+    registry.add(
+        {**ORDER, "name": "Box", "fields": [{"name": "o", "type": "shop.Order"}]},
+        subject="box",
+        references=[refer("shop.Order", "a/b c")],
+    )
     references = [refer("Box", "box"), refer("shop.Order", "a/b c")]
     registry.documents[f"/schemas/guids/{guid}"] = {"schema": '["shop.Order", "Box"]', "references": references}
     headers = [("__value_schema_id", b"\1" + guid.bytes), ("content-type", "application/avro")]
@@ -154,10 +167,18 @@ def test_apicurio_3_is_asked_by_content_id(kafka, topic, app, sidecar, registry)
 @pytest.mark.parametrize("login", ["password", "password_file", "token_file"])
 def test_logins_are_sent_rotated_and_never_shown(kafka, topic, app, sidecar, registry, tmp_path, login):
     def expected(secret):
-        return f"Bearer {secret}" if login == "token_file" else "Basic " + base64.b64encode(f"al:{secret}".encode()).decode()
+        return (
+            f"Bearer {secret}"
+            if login == "token_file"
+            else "Basic " + base64.b64encode(f"al:{secret}".encode()).decode()
+        )
 
-    volume = SecretVolume(tmp_path / "secret", {"secret": "\ufeffS3CRET-1\n"})
-    schemas = {"url": registry.url, "headers": {"X-Pool": "S3CRET-0"}, "username": None if login == "token_file" else "al"}
+    volume = SecretVolume(tmp_path, {"secret": "\ufeffS3CRET-1\n"})
+    schemas = {
+        "url": registry.url,
+        "headers": {"X-Pool": "S3CRET-0"},
+        "username": None if login == "token_file" else "al",
+    }
     running = sidecar(schemas=schemas | {login: "S3CRET-1" if login == "password" else volume["secret"]})
     app.wait_delivered(kafka.produce(topic, orders(registry.add(ORDER), 1)))
     volume.swap({"secret": "S3CRET-2"})

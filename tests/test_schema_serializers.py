@@ -58,7 +58,9 @@ def test_avro_across_a_change_of_schema_and_back(topic, client, exchange):
     price = {"type": "bytes", "logicalType": "decimal", "precision": 32, "scale": 2}
     client.register_schema(money, Schema(json.dumps(record("shop.Money", amount=price)), "AVRO"))
     first = Schema(json.dumps(record("shop.Order", item="string")), "AVRO")
-    changed = record("shop.Order", item="string", price=["null", "shop.Money"], day={"type": "int", "logicalType": "date"})
+    changed = record(
+        "shop.Order", item="string", price=["null", "shop.Money"], day={"type": "int", "logicalType": "date"}
+    )
     second = Schema(json.dumps(changed), "AVRO", [SchemaReference("shop.Money", money, 1)])
     order = {"item": "thé", "price": {"amount": Decimal("123456789012345678901234567890.10")}, "day": date(2027, 1, 31)}
     values = [AvroSerializer(client, first)({"item": "tea"}, context), AvroSerializer(client, second)(order, context)]
@@ -79,7 +81,10 @@ def test_protobuf_across_a_change_of_schema_and_back(topic, client, exchange, tm
     def order_type(folder, more):
         text = f"""syntax = "proto3"; package shop; import "google/protobuf/timestamp.proto"; import "{topic}.proto";
             message Other {{}} message Order {{ string item_name = 1; int32 count = 2; {more} }}"""
-        files = {f"{topic}.proto": 'syntax = "proto3"; package shop; message Money { int64 cents = 1; }', "a.proto": text}
+        files = {
+            f"{topic}.proto": 'syntax = "proto3"; package shop; message Money { int64 cents = 1; }',
+            "a.proto": text,
+        }
         return Protos(tmp_path / folder, files)["shop.Order"]
 
     first = order_type("first", "")
@@ -99,7 +104,11 @@ def test_protobuf_across_a_change_of_schema_and_back(topic, client, exchange, tm
 
 
 def test_json_schema_is_passed_on_unchanged_and_back(topic, client, exchange):
-    schema, context = json.dumps({"title": "Order", "type": "object"}), SerializationContext(topic, "value")
+    draft = "http://json-schema.org/draft-07/schema#"
+    schema, context = (
+        json.dumps({"$schema": draft, "title": "Order", "type": "object"}),
+        SerializationContext(topic, "value"),
+    )
     value = JSONSerializer(schema, client)({"item": "tea", "n": 1.50}, context)
 
     [request], published = exchange([Record(value)])
@@ -165,7 +174,9 @@ def test_a_change_stream_reaches_a_stock_fastify_app(
         zoned=connect("string", "io.debezium.time.ZonedTimestamp"),
     )
     source = record("io.debezium.connector.postgresql.Source", table="string", lsn=["null", "long"])
-    envelope = record("db.public.items.Envelope", before=["null", row], after=["null", "Value"], source=source, op="string")
+    envelope = record(
+        "db.public.items.Envelope", before=["null", row], after=["null", "Value"], source=source, op="string"
+    )
     stored = {"id": 7, "price": Decimal("12.30"), "weight": {"scale": 3, "value": b"\xfb\x2e"}, "born": -1}
     stored |= {"opens": 3_600_000_001, "created": 1, "updated": 1, "seen": 1, "zoned": "2027-01-31T08:00:00+01:00"}
     shown = {"id": 7, "price": "12.30", "weight": "-1.234", "born": "1969-12-31", "opens": "01:00:00.000001"}

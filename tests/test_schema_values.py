@@ -25,7 +25,9 @@ def decode(kafka, topic, sidecar, registry):
 
     def run(values, **schemas):
         kafka.produce(topic, [Record(value) for value in values])
-        shown = sidecar(start=False, schemas={"url": registry.url, **schemas}).cli("peek", "--json", "--since", 0).stdout
+        shown = (
+            sidecar(start=False, schemas={"url": registry.url, **schemas}).cli("peek", "--json", "--since", 0).stdout
+        )
         return [line.get("defect") or line["value"] for line in map(json.loads, shown.split("\n")[:-1])]
 
     return run
@@ -134,7 +136,9 @@ def test_imports_that_serializers_never_register_are_built_in(decode, registry, 
 
 
 def test_a_nested_message_is_found_as_java_and_as_python_count(decode, registry, tmp_path):
-    text = f"{PROTO3} message M {{ map<string, string> m = 1; message A {{ bool a = 1; }} message B {{ bool b = 1; }} }}"
+    text = (
+        f"{PROTO3} message M {{ map<string, string> m = 1; message A {{ bool a = 1; }} message B {{ bool b = 1; }} }}"
+    )
     descriptor = Protos(tmp_path, {"m.proto": text}).pool.FindFileByName("m.proto").serialized_pb
     as_text, as_descriptor = (registry.add(each, "PROTOBUF") for each in (text, base64.b64encode(descriptor).decode()))
 
@@ -168,7 +172,11 @@ def test_avro_as_registries_keep_it_and_the_rarer_types(decode, encode, registry
     blocks = b"\x03\x04\x02\x04\x02\x06\x00"
 
     values = [(schema, wire), ({"type": "array", "items": "int"}, blocks), ('"bytes"', b"\1\2")]
-    assert decode([prefix(registry.add(own)) + each for own, each in values], longs="string") == [shown, [1, 2, 3], "AQI="]
+    assert decode([prefix(registry.add(own)) + each for own, each in values], longs="string") == [
+        shown,
+        [1, 2, 3],
+        "AQI=",
+    ]
     assert encode(schema, [shown]) + encode('"bytes"', ["AQI="]) == [wire, b"\1\2"]
 
 
@@ -186,10 +194,18 @@ def test_encoding_fills_in_defaults_picks_branches_and_names_a_mismatchs_path(en
     sizes = [("int", 7), ("long", 1), ("float", 0.5), ("double", 0.123456789012)]
     assert encode(schema, bodies) == [avro(schema, whole | {"size": size}) for size in sizes]
     bodies = [{"lines": [{"price": 1.5}, {"price": "1.005"}]}, {"lines": [{}]}, {"nope": 1}, {"note": 1}, b"{"]
-    paths = ["$.lines[1].price: it has over 2 digits", "$.lines[0].price: it is missing", "$.nope", "$.note", "not JSON"]
+    paths = [
+        "$.lines[1].price: it has over 2 digits",
+        "$.lines[0].price: it is missing",
+        "$.nope",
+        "$.note",
+        "not JSON",
+    ]
     for answer, path in zip(encode(schema, bodies), paths, strict=True):
         assert answer.startswith("400") and path in answer
-    [answer] = encode(f"{PROTO3} message M {{ repeated M items = 1; int32 a_b = 2; }}", [{"items": [{"aB": "x"}]}], "PROTOBUF")
+    [answer] = encode(
+        f"{PROTO3} message M {{ repeated M items = 1; int32 a_b = 2; }}", [{"items": [{"aB": "x"}]}], "PROTOBUF"
+    )
     assert "$.items[0].a_b: expected a whole number" in answer
 
 
@@ -231,7 +247,11 @@ def test_unions_within_unions_cannot_hang_the_encoding(encode):
 
 def test_a_large_value_is_decoded_in_little_more_than_its_size(kafka, topic, make_app, sidecar, registry):
     text, count = f"{PROTO3} message M {{ repeated L lines = 1; }} message L {{ int32 n = 1; }}", 2_500_000
-    schemas = [registry.add(text, "PROTOBUF"), registry.add({"type": "array", "items": "null"}), registry.add({}, "JSON")]
+    schemas = [
+        registry.add(text, "PROTOBUF"),
+        registry.add({"type": "array", "items": "null"}),
+        registry.add({}, "JSON"),
+    ]
     app = make_app()
     running = sidecar(app={"url": app.url}, schemas={"url": registry.url}, workers={"ordering": "partition"})
     running.wait_assigned()

@@ -35,10 +35,17 @@ class Topic:
     hot: float = 0
     skew: float = 0
     blank: bool = False
+    # With a schema, the size follows from the next three.
+    schema: str = ""
+    lines: int = 15
+    wide: int = 0
+    deep: int = 0
 
     @property
     def name(self) -> str:
-        return f"filled-{zlib.crc32(repr(self).encode()):08x}"
+        # Only what is set counts, so that a kept topic outlives a new field.
+        own = {name: value for name, value in asdict(self).items() if value != getattr(Topic, name, None)}
+        return f"filled-{zlib.crc32(repr(own).encode()):08x}"
 
 
 def loader(brokers: str, name: str, topic: Topic, **more: object) -> list[str]:

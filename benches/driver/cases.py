@@ -60,6 +60,28 @@ PAYLOAD = [
         "two-threads", "zlib, 64 KiB decoded, on all cores, `threads: 2`", on_all_cores(_encoded("zlib", 64 * KIB), 2)
     ),
 ]
+ORDERS = {
+    "small": ("orders of one line", Topic(200_000, lines=1)),
+    "wide": ("500 more fields", Topic(50_000, lines=1, wide=500)),
+    "deep": ("100 orders, each within the last", Topic(20_000, lines=0, deep=100)),
+    "10m": ("10 MiB each, in chunks", Topic(16, lines=160_000, chunk=CHUNK)),
+}
+SCHEMAS = [
+    case
+    for language in ("avro", "protobuf")
+    for case in (
+        *(
+            Workload(f"{language}-{name}", what, Whole(replace(topic, schema=language)))
+            for name, (what, topic) in ORDERS.items()
+        ),
+        Workload(
+            f"{language}-produce",
+            "`produce --schema --lines`, 1 KiB each",
+            Send(100_000, KIB, "none", language).produce,
+        ),
+        Workload(f"{language}-publish", "`publish.schema`, 4 of 10 MiB", Send(4, 10 * MIB, "none", language).publish),
+    )
+]
 COMMANDS = [
     Workload("dead-letters", "the app rejects 1 in 4", commands.dead_letters),
     Workload("dead-letters-replay", "`dead-letters replay` of those 25,000", commands.replay_dead_letters),
@@ -74,4 +96,4 @@ COMMANDS = [
     Workload("start-stop", "a start on a backlog; SIGTERM under load", commands.start_and_stop),
     Workload("thousand-partitions", "idle, with 1,000 partitions", commands.thousand_partitions),
 ]
-CASES = [*SCALE, *DELIVERY, *PAYLOAD, *COMMANDS]
+CASES = [*SCALE, *DELIVERY, *PAYLOAD, *SCHEMAS, *COMMANDS]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
-from driver import build
+from driver import build, schemas
 from driver.broker import Topic
 from driver.contenders import Job
 from driver.deliveries import USUAL, Whole, whole_cost
@@ -93,20 +93,21 @@ class Send:
     messages: int
     size: int
     encoding: str = "zlib"
+    schema: str = ""
 
     def produce(self, run: Run) -> Figures:
         file = run.directory / "input.json"
         with file.open("wb") as text:
             subprocess.run([build.rig(), "print", *self._documents()], stdout=text, check=True)
         lines = ["--lines"] if self.messages > 1 else []
-        arguments = ["--encoding", self.encoding, *lines, file]
+        arguments = ["--encoding", self.encoding, *lines, *["--schema"] * bool(self.schema), file]
         return self._checked(
             run, lambda job: finished(run, job, self.messages, "produce", "--topic", job.topic, *arguments)
         )
 
     def publish(self, run: Run) -> Figures:
         port = free_port()
-        settings = {"publish": {"listen": f"127.0.0.1:{port}", "encoding": self.encoding}}
+        settings = {"publish": {"listen": f"127.0.0.1:{port}", "encoding": self.encoding, "schema": bool(self.schema)}}
 
         def post(job: Job) -> Figures:
             options = flags(url=f"http://127.0.0.1:{port}/topics/{job.topic}", concurrency=min(self.messages, 64))
@@ -124,8 +125,12 @@ class Send:
         return flags(messages=self.messages, size=self.size)
 
     def _checked(self, run: Run, send: Callable[[Job], Figures]) -> Figures:
-        with run.broker.scratch_topic() as topic, run.app() as app:
-            job = run.job(topic, app)
+        with (
+            schemas.registry(self.schema, schemas.of_documents(self.schema)) as registry,
+            run.broker.scratch_topic() as topic,
+            run.app(any_size=bool(registry)) as app,
+        ):
+            job = run.job(topic, app, registry=registry)
             figures = send(job)
             deliver_all(run, job, self.messages)
             return figures | check_all(run, job, self.messages)

@@ -26,6 +26,8 @@ class Job:
     batch: int = 1
     # Where memory is compared, Go's collector keeps its default; elsewhere it may trade memory for CPU.
     lean: bool = False
+    # The URL of a schema registry, if the values are to be decoded.
+    registry: str = ""
     settings: Settings = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
     output: Path = NOWHERE
@@ -34,7 +36,7 @@ class Job:
     admin_port: int = field(default_factory=free_port)
 
     def variables(self) -> dict[str, str]:
-        names = ("brokers", "topic", "group", "concurrency", "batch", "admin_port")
+        names = ("brokers", "topic", "group", "concurrency", "batch", "admin_port", "registry")
         derived = {"URL": self.app.url, "GOGC": "100" if self.lean else "400"}
         return {name.upper(): str(getattr(self, name)) for name in names} | derived
 
@@ -72,6 +74,7 @@ class Outrigger(Contender):
             "kafka": {"brokers": job.brokers, "group": job.group, "topics": [job.topic]},
             "app": {"url": job.app.url, "format": "json" if job.batch > 1 else "raw"},
             "workers": {"concurrency": job.concurrency},
+            "schemas": {"url": job.registry},
             "admin": {"listen": f"127.0.0.1:{job.admin_port}"},
         }
         file = job.directory / "outrigger.yaml"
@@ -101,7 +104,9 @@ class Bento(GoPeer):
         # Joining lines spares it the parsing that a JSON array would cost.
         batching = {"count": job.batch, "period": "100ms", "processors": [{"archive": {"format": "lines"}}]}
         settings = build.PEERS / "bento" / "bento.yaml"
-        return job.spawn(self.build(), "-c", settings, BATCHING=json.dumps(batching if job.batch > 1 else {}))
+        decoding = [{"schema_registry_decode": {"url": job.registry, "avro_raw_json": True}}] if job.registry else []
+        variables = {"BATCHING": json.dumps(batching if job.batch > 1 else {}), "PROCESSORS": json.dumps(decoding)}
+        return job.spawn(self.build(), "-c", settings, **variables)
 
 
 class Dapr(GoPeer):

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from driver import build
+from driver import build, schemas
 from driver.app import App
 from driver.broker import Topic
 from driver.process import ALL_CORES, OWN_CORE, Process, flags, pinned
@@ -34,10 +34,13 @@ class Whole:
         topic = run.broker.filled(self.topic)
         expected = self.topic.messages - ("hang" in self.app)
         ordering = self.settings.get("workers", {}).get("ordering", "key")
-        with run.app(batches=self.batch > 1, ordering=ordering, **self.app) as app:
+        with (
+            schemas.registry(self.topic.schema, schemas.of_orders(self.topic)) as registry,
+            run.app(batches=self.batch > 1, ordering=ordering, any_size=bool(registry), **self.app) as app,
+        ):
             settings = self.settings_for(app) if self.settings_for else self.settings
             options = {"concurrency": self.concurrency, "batch": self.batch, "cores": self.cores}
-            job = run.job(topic, app, settings=settings, environment=self.environment, **options)
+            job = run.job(topic, app, settings=settings, environment=self.environment, registry=registry, **options)
             with run.outrigger.start(job) as process:
                 with run.profiled(process):
                     report = app.watch(process, lambda now: now.messages == expected)

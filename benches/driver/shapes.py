@@ -104,7 +104,7 @@ WITH_TARGETS = [
     Workload("compressible", "zstd batches that shrink a hundredfold, from three brokers", reading.compressible),
     Workload("all-busy", "`ordering: partition`, an instant app, 12 partitions", reading.all_partitions_busy),
 ]
-# Nothing was tuned to these.
+# These have no targets of their own.
 OTHERS = [
     beside_peer(
         "skewed", "a 20 ms app; one partition has 90%", Shape({"delay": "20ms"}, topic=replace(USUAL, skew=0.9))

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from driver import schemas
 from driver.app import App, Report
 from driver.broker import Topic
 from driver.contenders import PEERS
@@ -38,8 +39,9 @@ class Backlog:
         warm_up, its_share = (JVM_WARM_UP_SECONDS, 0.75) if run.contender.is_jvm else (self.warm_up, 0.25)
         options = {"concurrency": self.concurrency, "batch": self.batch, "lean": self.lean}
         with (
-            run.app(batches=self.batch > 1, **self.app) as app,
-            run.contender.start(run.job(topic, app, **options)) as process,
+            schemas.registry(self.topic.schema, schemas.of_orders(self.topic)) as registry,
+            run.app(batches=self.batch > 1, any_size=bool(registry), **self.app) as app,
+            run.contender.start(run.job(topic, app, registry=registry, **options)) as process,
         ):
             app.first_delivery(process)
             self._let_run(app, process, warm_up, its_share)
@@ -136,6 +138,20 @@ WORKLOADS = [
         Backlog(EVENTS, batch=100),
         ("pc-threads", "dapr", "bento"),
         tuple(peer for peer in ALL if peer != "go"),
+    ),
+    Workload(
+        "avro",
+        "as instant, with orders of 15 lines in 1 KiB of Avro, which the app gets as JSON",
+        Backlog(Topic(1_000_000, schema="avro"), lean=True),
+        ("go", "bento"),
+        ("go", "bento"),
+    ),
+    Workload(
+        "protobuf",
+        "the same in Protobuf",
+        Backlog(Topic(1_000_000, schema="protobuf"), lean=True),
+        ("bento",),
+        ("bento",),
     ),
     Workload(
         "slow",

@@ -17,6 +17,7 @@ var (
 )
 
 type appOptions struct {
+	anySize                       bool
 	socket, certificate, ordering string
 	batches, dapr, timed, watched bool
 	delay, tailDelay, warmUp      time.Duration
@@ -53,6 +54,7 @@ func serve(arguments []string) {
 	flags := flag.NewFlagSet("serve", flag.ExitOnError)
 	flags.StringVar(&a.socket, "socket", "", "listen on this Unix socket, not on loopback")
 	flags.StringVar(&a.certificate, "certificate", "", "serve TLS, without delays, and write the certificate here")
+	flags.BoolVar(&a.anySize, "any-size", false, "a schema has changed the bodies, so their sizes are not checked")
 	flags.StringVar(&a.ordering, "ordering", "key", "the order to check: key or partition")
 	flags.BoolVar(&a.batches, "batches", false, "a request may hold many messages")
 	flags.BoolVar(&a.dapr, "dapr", false, "batches are Dapr's")
@@ -127,7 +129,7 @@ func (a *app) inspect(r *request) {
 	if a.Requests++; a.Requests == 1 {
 		a.firstAt = time.Now().UnixNano()
 	}
-	if len(r.marks) == 0 || !a.batches && int(r.marks[0].size) != r.size {
+	if len(r.marks) == 0 || !a.batches && !a.anySize && int(r.marks[0].size) != r.size {
 		a.Damaged++
 	}
 	for i, m := range r.marks {

@@ -25,6 +25,7 @@ type loadOptions struct {
 	largeEvery, batch                                                  int
 	hot, skew                                                          float64
 	blank                                                              bool
+	orders                                                             orders
 }
 
 func parseLoadOptions(arguments []string) (o loadOptions) {
@@ -48,7 +49,12 @@ func parseLoadOptions(arguments []string) (o loadOptions) {
 	flags.Float64Var(&o.hot, "hot", 0, "this share of the messages has one key")
 	flags.Float64Var(&o.skew, "skew", 0, "this share of the messages goes to one partition")
 	flags.BoolVar(&o.blank, "blank", false, "documents hold nothing but their mark and filler, which compresses well")
+	flags.StringVar(&o.orders.language, "schema", "", "send orders in avro or protobuf, in place of JSON")
+	flags.IntVar(&o.orders.lines, "lines", 15, "of each order")
+	flags.IntVar(&o.orders.wide, "wide", 0, "more fields of each order")
+	flags.IntVar(&o.orders.deep, "deep", 0, "orders within each order")
 	check(flags.Parse(arguments))
+	o.orders.random = rand.New(rand.NewPCG(3, 3))
 	return o
 }
 
@@ -104,7 +110,9 @@ func (o loadOptions) generate(send func(key int, value []byte, id int)) {
 		if o.rate > 0 {
 			time.Sleep(time.Until(start.Add(time.Duration(id-o.skip) * time.Second / time.Duration(o.rate))))
 		}
-		if o.largeEvery > 0 && id%o.largeEvery == 0 {
+		if o.orders.language != "" {
+			send(key, o.orders.make(m), id)
+		} else if o.largeEvery > 0 && id%o.largeEvery == 0 {
 			send(key, encode(large.make(m)), id)
 		} else {
 			send(key, encode(source.make(m)), id)

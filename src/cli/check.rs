@@ -15,7 +15,7 @@ use crate::sidecar::{Finding, Verdict, examine_cluster, examine_registry, examin
 pub(super) struct Arguments {
     /// Also try the brokers, the topics, the group, the schema registry and the app
     #[arg(long)]
-    connect: bool,
+    pub connect: bool,
 }
 
 pub(super) async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::Result<()> {

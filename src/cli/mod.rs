@@ -154,7 +154,9 @@ fn load_settings(file: Option<&Path>, command: &Command) -> Result<Settings, Pro
     };
     telemetry::init_log(&config::Log { level, ..settings.log });
     kafka::check_settings(&settings, command.uses(&settings), &mut problems);
+    // A plain `check` opens no file, so that it works away from the pod.
     if command.needs() >= Needs::Brokers
+        && !matches!(command, Command::Check(arguments) if !arguments.connect)
         && let Err(error) = SchemaFiles::load(&settings)
     {
         problems.add(error.to_string(), error.chain().skip(1).map(ToString::to_string).collect::<Vec<_>>().join(": "));

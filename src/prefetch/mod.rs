@@ -75,10 +75,11 @@ pub struct Prefetch {
     ready: VecDeque<PartitionId>,
     turns: Turns,
     fetch_size: FetchSize,
-    /// When a refill last brought something, was last tried, and last found nothing ready.
+    /// When a refill last brought something, and was last tried.
     refilled_at: Time,
     tried_at: Time,
-    ran_dry_at: Time,
+    /// Since when the engine has been taking records with no end to those that are ready.
+    taking_since: Option<Time>,
     /// A partition of whose backlog the last refill brought only a part.
     backlogged: Option<PartitionId>,
     /// The partitions that `poll_steer` has to look at, because the last refill may have left them with too much.
@@ -105,7 +106,7 @@ impl Prefetch {
             fetch_size: FetchSize::new(room, fixed_fetch_size),
             refilled_at: Time::ZERO,
             tried_at: Time::ZERO,
-            ran_dry_at: Time::ZERO,
+            taking_since: None,
             backlogged: None,
             to_review: BTreeSet::new(),
             ran_out_of_patience: false,
@@ -126,6 +127,7 @@ impl Prefetch {
             (true, false) => drop(self.ready.iter().rposition(|&ready| ready == id).map(|at| self.ready.remove(at))),
             _ => {}
         }
+        self.taking_since.take_if(|_| self.ready.is_empty());
         if shelf.needs_steering() {
             self.to_steer.insert(id);
         }
@@ -178,6 +180,7 @@ impl Prefetch {
     pub fn take(&mut self, engine: &mut Engine, now: Time) -> Option<(PartitionId, Item)> {
         let id = self.ready.pop_front()?;
         self.ready.push_back(id);
+        self.taking_since.get_or_insert(now);
         if let Some(record) = self.shelves[id].first_record()
             && !engine.is_due(id, record.offset, record.timestamp, now)
         {
@@ -192,7 +195,8 @@ impl Prefetch {
     pub fn refill_at(&self) -> Option<Time> {
         if self.has_ready() {
             let may_help = self.shelves.len() > 1 && self.sums.bytes < self.room - self.room / 4;
-            return may_help.then(|| (self.ran_dry_at + SLOW_AFTER).max(self.tried_at + SLOW_INTERVAL));
+            let since = self.taking_since.filter(|_| may_help)?;
+            return Some((since + SLOW_AFTER).max(self.tried_at + SLOW_INTERVAL));
         }
         let could_take_more = self.sums.stopped < self.shelves.len() as u64;
         could_take_more.then(|| if self.has_plenty() { self.refilled_at + PATIENCE } else { Time::ZERO })
@@ -227,9 +231,6 @@ impl Prefetch {
         }
         let is_slow = self.has_ready();
         self.tried_at = now;
-        if !is_slow {
-            self.ran_dry_at = now;
-        }
         let (had_plenty, mut refill, mut served) = (self.has_plenty(), Refill::default(), BTreeSet::new());
         let mut previous = None;
         while self.sums.bytes < self.room

@@ -10,6 +10,7 @@ input:
     checkpoint_limit: 4096
     # Batching here costs a quarter of the CPU of batching at the output.
     batching: ${BATCHING}
+pipeline: {processors: ${PROCESSORS}}
 output:
   http_client:
     url: "${URL}"

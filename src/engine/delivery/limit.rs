@@ -120,7 +120,7 @@ impl Limit {
     }
 
     fn set(&mut self, limit: usize, next_sequence: u64) {
-        self.current = limit.clamp(self.floor, self.ceiling);
+        self.current = limit.min(self.refusals.ceiling()).clamp(self.floor, self.ceiling);
         self.refusals.note_limit(self.current, next_sequence);
         self.round = Round { first_sequence: next_sequence, ..Round::default() };
     }

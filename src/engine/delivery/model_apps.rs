@@ -84,7 +84,7 @@ fn records_that_are_always_refused_slow_no_others() {
 
 #[test]
 fn refusals_at_random_are_no_overload() {
-    for (share, least) in [(0.05, 0.95), (0.1, 0.9), (0.15, 0.8), (0.3, 0.85), (0.5, 0.85)] {
+    for (share, least) in [(0.05, 0.95), (0.1, 0.9), (0.15, 0.9), (0.3, 0.9), (0.5, 0.9)] {
         let mut random = fastrand::Rng::with_seed(1);
         assert_busy(&run(|_| (random.f64() >= share).then_some(0.2)), WORKERS, least);
     }

@@ -4,14 +4,16 @@
 //! each request between two refusals takes a little off, and the app is full when the score passes a mark. Three refusals
 //! in a row pass it. One in twenty, at random, passes it about once in a thousand requests.
 //!
-//! An app that refuses many more at random passes it again and again, and the limit falls. If it goes on refusing at half
-//! the limit, that share is its *habit*, and the score allows for it.
+//! An app that refuses many more at random passes it again and again. So when many answers have been refusals, the limit is
+//! held at half for a while. If the app goes on refusing there, that share is its *habit*, and the score allows for it.
 
 /// The share of requests that may be refused without that being taken for overload, by an app with no habit.
 const TOLERANCE: f64 = 0.15;
 const MARK: f64 = 2.5;
 /// How many answers under a low limit it takes to measure a habit.
-const SAMPLE: u32 = 40;
+const SAMPLE: u32 = 24;
+/// About how many answers count as recent. One burst of refusals is a small share of them.
+const RECENT: f64 = 80.0;
 /// An app that refuses more than this at half the limit may well be full there too.
 const WORST_HABIT: f64 = 0.6;
 
@@ -28,6 +30,9 @@ pub(super) struct Refusals {
     answers: u32,
     refused: u32,
     habit: f64,
+    /// The share of recent answers that were refusals, under any limit.
+    recent: f64,
+    is_testing_for_habit: bool,
 }
 
 impl Refusals {
@@ -41,8 +46,14 @@ impl Refusals {
             self.score = 0.0;
             self.highest_full = self.highest_full.max(limit);
             self.latest_full = limit;
+            self.is_testing_for_habit |= self.habit == 0.0 && self.recent > TOLERANCE;
         }
         is_full
+    }
+
+    /// The most that the limit may be for now.
+    pub fn ceiling(&self) -> usize {
+        if self.is_testing_for_habit { (self.highest_full / 2).min(self.latest_full - 1) } else { usize::MAX }
     }
 
     fn tolerance(&self) -> f64 {
@@ -51,11 +62,14 @@ impl Refusals {
 
     pub fn note_limit(&mut self, limit: usize, next_sequence: u64) {
         let is_low = limit <= self.highest_full / 2 && limit < self.latest_full;
+        // It may be at its floor.
+        self.is_testing_for_habit &= is_low;
         self.low_from = is_low.then(|| self.low_from.unwrap_or(next_sequence));
     }
 
     /// Counts an answer toward the habit. True if the app has just been found to have one, so that cuts were for nothing.
     pub fn sample(&mut self, sequence: u64, is_refusal: bool) -> bool {
+        self.recent += (f64::from(is_refusal) - self.recent) / RECENT;
         if self.low_from.is_none_or(|first| sequence < first) {
             return false;
         }
@@ -65,6 +79,7 @@ impl Refusals {
             return false;
         }
         let share = f64::from(std::mem::take(&mut self.refused)) / f64::from(std::mem::take(&mut self.answers));
+        self.is_testing_for_habit = false;
         let had_habit = self.habit > 0.0;
         self.habit = if (TOLERANCE..=WORST_HABIT).contains(&share) { share.max(self.habit) } else { self.habit / 2.0 };
         if self.habit < TOLERANCE / 4.0 {

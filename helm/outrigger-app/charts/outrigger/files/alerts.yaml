@@ -60,6 +60,15 @@ groups:
           summary: "{{ $labels.instance }} reaches no Kafka broker."
           description: Run `outrigger check --connect` in the pod to tell a network fault from a failed login.
 
+      - alert: OutriggerRegistryUnavailable
+        expr: outrigger_registry_available{job!=""} == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the schema registry."
+          description: Records of new schemas wait. Run `outrigger status` in the pod for the registry's latest answer.
+
       # A member stays out on purpose after a drain, and until its app is up.
       - alert: OutriggerCannotJoin
         expr: |
