@@ -155,7 +155,7 @@ impl Transcoder {
         let (Some(registry), blame) = (&self.registry, |fault| not_decoded(side, fault)) else { return Ok(None) };
         let Some(frame) = self.framing.parse(head, side, start).map_err(blame)? else { return Ok(None) };
         let schema = match registry.get(&Wanted { topic: topic.clone(), side, id: Some(frame.id) }) {
-            Found::Settled(outcome) => outcome.map_err(|why| undecodable(why.to_string()))?,
+            Found::Settled(outcome) => outcome.map_err(|why| undecodable(format!("for the {}, {why}", side.name())))?,
             Found::Pending(lookup) => return Err(NotDecoded::AwaitsLookup(lookup)),
         };
         let selection = schema.select(Some(&frame), start).map_err(blame)?;

@@ -15,7 +15,8 @@ from harness.util import free_port, port_open, wait_until
 REFUND = {**ORDER, "name": "shop.Refund"}
 FILES = {
     "shop/money.proto": 'syntax = "proto3"; package shop; message Money { int32 cents = 1; }',
-    "shop/order.proto": 'syntax = "proto3"; package shop; import "shop/money.proto"; message A {} message Order { Money m = 1; }',
+    "shop/order.proto": 'syntax = "proto3"; package shop; import "shop/money.proto";'
+    "message A {} message Order { Money m = 1; }",
 }
 
 
@@ -34,7 +35,7 @@ def test_other_values_pass_and_a_framed_one_is_decoded_after_joining_and_decompr
 
 
 def test_a_batch_embeds_the_json_and_names_the_schema(kafka, topic, group, app, sidecar, registry):
-    records = orders(registry.add(ORDER), 50) + [Record(prefix(registry.add({}, "JSON")) + b"{")]
+    records = [*orders(registry.add(ORDER), 50), Record(prefix(registry.add({}, "JSON")) + b"{")]
     kafka.produce(topic, [Record(record.value, "one") for record in records])
     sidecar(schemas={"url": registry.url}, app={"format": "json", "content_type": "application/octet-stream"})
     kafka.wait_caught_up(group, topic)

@@ -113,7 +113,7 @@ def test_an_unknown_id_among_good_records_is_a_dead_letter_with_its_own_bytes(
     assert dead_letters() == [(offset, "undecodable") for offset in range(3)]
     letters = kafka.read(dead_letter_topic)
     assert sorted(letter.value for letter in letters) == [record.value for record in bad]
-    assert "the registry has no schema 99" in {letter.header("dead-letter-detail") for letter in letters}
+    assert "for the value, the registry has no schema 99" in {letter.header("dead-letter-detail") for letter in letters}
 
 
 def test_the_next_url_stands_in_for_one_that_is_away(kafka, topic, app, sidecar, registry):

@@ -190,8 +190,8 @@ def test_encoding_fills_in_defaults_picks_branches_and_names_a_mismatchs_path(en
     )
     whole = {"lines": [], "note": None, "raw": b"\xff"}
 
-    bodies = [b"\xef\xbb\xbf{}", {"size": {"long": 1}}, {"size": 0.5}, {"size": 0.123456789012}]
-    sizes = [("int", 7), ("long", 1), ("float", 0.5), ("double", 0.123456789012)]
+    bodies = [b"\xef\xbb\xbf{}", {"size": {"long": 1}}, {"size": 0.5}, {"size": 0.1}]
+    sizes = [("int", 7), ("long", 1), ("float", 0.5), ("double", 0.1)]
     assert encode(schema, bodies) == [avro(schema, whole | {"size": size}) for size in sizes]
     bodies = [{"lines": [{"price": 1.5}, {"price": "1.005"}]}, {"lines": [{}]}, {"nope": 1}, {"note": 1}, b"{"]
     paths = [
@@ -207,6 +207,13 @@ def test_encoding_fills_in_defaults_picks_branches_and_names_a_mismatchs_path(en
         f"{PROTO3} message M {{ repeated M items = 1; int32 a_b = 2; }}", [{"items": [{"aB": "x"}]}], "PROTOBUF"
     )
     assert "$.items[0].a_b: expected a whole number" in answer
+
+
+def test_encoding_keeps_text_as_text_and_refuses_what_readers_would_choke_on(encode):
+    schema = record(a=["null", "double", "string"], id=["null", {"type": "string", "logicalType": "uuid"}])
+
+    text, uuid, twice = encode(schema, [{"a": "NaN"}, {"id": "not-one"}, b'{"a": 1, "a": 2}'])
+    assert (text, "$.id: expected a UUID" in uuid, "$.a: it is given twice" in twice) == (b"\4\6NaN\0", True, True)
 
 
 def test_what_is_damaged_or_past_a_limit_is_refused_with_its_cause(decode, registry):

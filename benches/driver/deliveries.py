@@ -10,6 +10,7 @@ from driver.app import App
 from driver.broker import Topic
 from driver.process import ALL_CORES, OWN_CORE, Process, flags, pinned
 from driver.run import Figures, Run, cost
+from harness.app import App as Collector
 from harness.sidecar import Settings
 from harness.util import KIB, MIB
 
@@ -65,17 +66,15 @@ def over_unix_socket(run: Run) -> Figures:
 
 
 def traced(share: float) -> Callable[[Run], Figures]:
-    """A second app stands in for the collector."""
-
     def measure(run: Run) -> Figures:
-        with run.app() as collector:
+        with Collector(keep_bodies_to=0) as collector:
             environment = {
                 "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": collector.url,
                 "OTEL_TRACES_SAMPLER": "traceidratio",
                 "OTEL_TRACES_SAMPLER_ARG": str(share),
             }
             figures = Whole(USUAL, environment=environment)(run)
-            assert collector.report().requests, "no span was sent"
+            assert collector.requests, "no span was sent"
             return figures
 
     return measure

@@ -9,7 +9,7 @@ from driver.broker import Topic
 from harness.app import Answer, App
 
 
-def _record(name: str, **fields: object) -> dict[str, Any]:
+def _record(name: str, /, **fields: object) -> dict[str, Any]:
     return {"type": "record", "name": name, "fields": [{"name": name, "type": kind} for name, kind in fields.items()]}
 
 

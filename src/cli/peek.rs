@@ -49,7 +49,8 @@ pub(super) async fn run(settings: &Settings, arguments: Arguments) -> anyhow::Re
     if let Some(id) = id {
         return show(&peek_one(settings, &id).await?, json);
     }
-    let is_unfiltered = key.is_none() && since.is_none() && until.is_none();
+    let has_key = key.is_some();
+    let is_unfiltered = !has_key && since.is_none() && until.is_none();
     let (most, mut shown) = (limit.or(is_unfiltered.then_some(DEFAULT_LIMIT)), 0);
     peek(settings, topic.as_deref(), filter(since, until, key)?, |seen| {
         show(&seen, json)?;
@@ -58,7 +59,8 @@ pub(super) async fn run(settings: &Settings, arguments: Arguments) -> anyhow::Re
     })
     .await?;
     if shown == 0 {
-        tell("no message was found");
+        let hint = "; --key goes by a framed key's stored bytes, as in %00%00%00%00%01%0E";
+        tell(format_args!("no message was found{}", if has_key && settings.schemas.keys { hint } else { "" }));
     } else if limit.is_none() && Some(shown) == most {
         tell(format_args!("these are the first {shown}; --limit gives more"));
     }

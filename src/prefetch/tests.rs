@@ -102,7 +102,9 @@ fn behind_a_slow_engine_a_backlog_is_paused_so_that_the_others_are_fetched_and_i
     let mut run = Run::new(2, 1 << 20);
     let greedy = run.ids[0];
     run.backlogs.push(greedy);
-    assert_eq!((run.refill(0, 10), run.prefetch.refill_at()), (vec![], Some(SLOW_AFTER)));
+    assert_eq!((run.refill(0, 11), run.prefetch.refill_at()), (vec![], None));
+    run.prefetch.take(&mut run.engine, run.now);
+    assert_eq!(run.prefetch.refill_at(), Some(SLOW_AFTER));
     run.now = SLOW_AFTER;
     assert_eq!(run.refill(0, 10), [Steer::Pause(greedy)]);
     let taken = std::iter::from_fn(|| run.steers().is_empty().then(|| run.prefetch.take(&mut run.engine, run.now)));

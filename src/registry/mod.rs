@@ -252,7 +252,10 @@ impl Registry {
         let wanted = Wanted { topic: topic.into(), side: Side::Value, id: None };
         match self.ask(url, &wanted).await {
             Ok(_) => Ok(None),
-            Err(Failure::Unknown) => Ok(Some(format!("it has no subject {}", wanted.subject()))),
+            Err(Failure::Unknown) => Ok(Some(format!(
+                "it has no subject {}, which is fine if producers name their subjects otherwise",
+                wanted.subject()
+            ))),
             Err(Failure::Unusable(why)) => Ok(Some(format!("{} cannot be used: {why}", wanted.subject()))),
             Err(Failure::Unavailable(error, _)) => Err(error),
         }

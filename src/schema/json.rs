@@ -216,6 +216,11 @@ impl<'a> Json<'a> {
         GeneralPurpose::new(alphabet, lenient).decode(&*text).map_err(|_| Fault::expected("Base64"))
     }
 
+    /// Makes it a field's value, unless the field has one.
+    pub fn fill(self, field: &mut Option<Self>) -> Result<()> {
+        field.replace(self).map_or(Ok(()), |_| Err(Fault::new("it is given twice")))
+    }
+
     /// Gives their number.
     pub fn each_item(self, mut each: impl FnMut(Self) -> Result<()>) -> Result<usize> {
         let mut count = 0;

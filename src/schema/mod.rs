@@ -97,6 +97,7 @@ impl Schema {
         ensure!(path.metadata()?.len() <= MAX_SCHEMA as u64, "it has over 4 MiB");
         let (text, extension) = (std::fs::read(path)?, path.extension().unwrap_or_default().to_ascii_lowercase());
         let mut schema = match extension.to_str() {
+            Some("avsc" | "proto") if text.contains(&0) => anyhow::bail!("it is not saved as UTF-8"),
             Some("avsc") => Self::compile(&Source { language: Language::Avro, text, references: Vec::new() }, None)?,
             Some("proto") => Self::of_protobuf(Files::from_path(path)?, None)?,
             _ => Self::of_protobuf(

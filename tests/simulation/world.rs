@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use outrigger::engine::ledger::Identity;
-use outrigger::engine::{Answer, Bookmark, Commit, CommitResult, Decoding, GiveUp, Request, Ticket};
-use outrigger::payload::{AssemblyError, TopicPartition};
+use outrigger::engine::{Answer, Bookmark, Commit, CommitResult, Decoding, GiveUp, NotDecoded, Request, Ticket};
+use outrigger::payload::TopicPartition;
 
 use crate::app::{Endpoint, Health};
 use crate::checks::{Checks, Tenure};
@@ -31,6 +31,7 @@ pub enum Event {
     /// The app at this endpoint dies of a message.
     Killed(usize),
     Decoded(Vec<Decoding>),
+    LookupEnded(u64),
     Produced {
         ticket: Ticket,
         acknowledged: bool,
@@ -227,16 +228,27 @@ impl World {
                 node.engine.handle_produced(ticket, if acknowledged { Ok(()) } else { Err("refused".into()) }, now);
             }
             Event::Decoded(messages) => {
+                let mut lookup = None;
                 for Decoding { ticket, source, content, .. } in messages {
                     let reread =
                         &mut |offset| Ok(Some(self.plan.entry(source.partition as usize, offset).record.clone()));
-                    let result = match self.unreliable && self.random.u8(..5) == 0 {
-                        true => Err(AssemblyError::Unavailable(std::io::ErrorKind::StorageFull.into())),
-                        false => node.intake.assembler.assemble(&content, reread),
+                    let result = match self.random.u8(..10) {
+                        0 | 1 if self.unreliable => {
+                            Err(NotDecoded::Unavailable(std::io::ErrorKind::StorageFull.into()))
+                        }
+                        2 if self.unreliable => {
+                            Err(NotDecoded::AwaitsLookup(*lookup.get_or_insert(self.random.u64(..3))))
+                        }
+                        _ => node.intake.assembler.assemble(&content, reread).map_err(Into::into),
                     };
-                    node.engine.handle_decoded(ticket, result.map_err(Into::into), now);
+                    node.engine.handle_decoded(ticket, result, now);
+                }
+                if let Some(lookup) = lookup {
+                    let delay = self.delay(500);
+                    self.schedule(delay, index, Event::LookupEnded(lookup));
                 }
             }
+            Event::LookupEnded(lookup) => node.engine.handle_lookup_end(lookup, now),
             Event::Lost { partition, generation } => {
                 if let Some(assigned) =
                     node.assigned.get(&partition).filter(|assigned| assigned.generation == generation)

@@ -10,8 +10,9 @@
 /// The share of requests that may be refused without that being taken for overload, by an app with no habit.
 const TOLERANCE: f64 = 0.15;
 const MARK: f64 = 2.5;
-/// How many answers under a low limit it takes to measure a habit.
+/// How many answers under a low limit it takes to measure a habit, and how many before them do not count.
 const SAMPLE: u32 = 24;
+const SETTLING: u32 = 8;
 /// About how many answers count as recent. One burst of refusals is a small share of them.
 const RECENT: f64 = 80.0;
 /// An app that refuses more than this at half the limit may well be full there too.
@@ -74,11 +75,13 @@ impl Refusals {
             return false;
         }
         self.answers += 1;
-        self.refused += u32::from(is_refusal);
-        if self.answers < SAMPLE {
+        // A full app refuses the first ones too, until the limit has come down to its capacity.
+        self.refused += u32::from(is_refusal && self.answers > SETTLING);
+        if self.answers < SETTLING + SAMPLE {
             return false;
         }
-        let share = f64::from(std::mem::take(&mut self.refused)) / f64::from(std::mem::take(&mut self.answers));
+        let share = f64::from(std::mem::take(&mut self.refused)) / f64::from(SAMPLE);
+        self.answers = 0;
         self.is_testing_for_habit = false;
         let had_habit = self.habit > 0.0;
         self.habit = if (TOLERANCE..=WORST_HABIT).contains(&share) { share.max(self.habit) } else { self.habit / 2.0 };

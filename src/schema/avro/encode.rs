@@ -32,7 +32,7 @@ impl Place {
 
 impl Avro {
     /// `chosen` is one of `names`. Without it, the JSON's shape tells.
-    pub(in crate::schema) fn encode(&self, json: Json, chosen: Option<usize>) -> Result<Vec<u8>> {
+    pub fn encode(&self, json: Json, chosen: Option<usize>) -> Result<Vec<u8>> {
         let mut encoder = Encoder { avro: self, out: Vec::new(), effort: Effort::for_input(json) };
         match chosen.zip(self.branches()) {
             Some((chosen, branches)) => encoder.branch(branches, chosen, json, Place::default())?,
@@ -61,8 +61,7 @@ impl Encoder<'_> {
                     let own = fields.get(next).filter(|field| field.name == name).map(|_| next);
                     let own = own.or_else(|| places.get(&*name).copied());
                     next = 1 + own.ok_or_else(|| Fault::new("the schema has no such field"))?;
-                    given[next - 1] = Some(value);
-                    Ok(())
+                    value.fill(&mut given[next - 1])
                 })?;
                 let place = place.within()?;
                 return fields.iter().zip(given).try_for_each(|(field, value)| {
@@ -141,6 +140,9 @@ impl Encoder<'_> {
 
     /// Whether the union's value, written from `start` on, decodes to this JSON. A long one is not compared.
     fn gives_back(&self, kind: usize, start: usize, json: Json) -> bool {
+        if matches!(&self.avro.types[kind].kind, Type::Leaf(leaf) if leaf.is_second_choice_for(json)) {
+            return false;
+        }
         let mut wire = Wire(&self.out[start..]);
         let back = written(|out| {
             wire.zigzag()?;

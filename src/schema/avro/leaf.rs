@@ -15,7 +15,9 @@ pub(super) enum Leaf {
     Long(Option<Clock>),
     Float,
     Double,
-    String,
+    String {
+        is_uuid: bool,
+    },
     /// With a `size`, it is a `fixed`.
     Bytes {
         size: Option<u64>,
@@ -81,7 +83,7 @@ impl Leaf {
             Self::Long(Some(clock)) => clock.write(wire.zigzag()?, out),
             Self::Float => out.float(f32::from_le_bytes(wire.fixed()?)),
             Self::Double => out.float(f64::from_le_bytes(wire.fixed()?)),
-            Self::String => out.string(take_bytes(wire)?)?,
+            Self::String { .. } => out.string(take_bytes(wire)?)?,
             Self::Bytes { size: Some(size), meaning } => meaning.decode(wire.take(*size)?, out)?,
             Self::Bytes { size: None, meaning } => meaning.decode(take_bytes(wire)?, out)?,
             Self::Enum { quoted, .. } => out.raw(take_choice(wire, quoted)?.1),
@@ -91,6 +93,16 @@ impl Leaf {
             }
         }
         Ok(())
+    }
+
+    /// Whether it is a poor choice in a union, though it gives the same JSON back: text such as "NaN" may be only text, and a
+    /// float's 0.1 is not a double's.
+    pub fn is_second_choice_for(&self, json: Json) -> bool {
+        match self {
+            Self::Float => json.is_text() || json.float::<f32>().ok().map(f64::from) != json.float().ok(),
+            Self::Double => json.is_text(),
+            _ => false,
+        }
     }
 
     /// A field's default is written in Avro's own way: bytes as text with a character for each, and a time as its number.
@@ -108,7 +120,12 @@ impl Leaf {
             Self::Long(clock) => put_zigzag(out, i64::try_from(number(clock)?).map_err(out_of_range)?),
             Self::Float => out.extend(json.float::<f32>()?.to_le_bytes()),
             Self::Double => out.extend(json.float::<f64>()?.to_le_bytes()),
-            Self::String => put_bytes(out, json.text()?.as_bytes()),
+            Self::String { is_uuid } => {
+                if *is_uuid && !is_default {
+                    Meaning::Uuid.encode(json, None)?;
+                }
+                put_bytes(out, json.text()?.as_bytes());
+            }
             Self::Bytes { size, meaning } => {
                 let bytes = if is_default { bytes_of_default(json)? } else { meaning.encode(json, *size)? };
                 match size {

@@ -69,7 +69,7 @@ impl Parser {
             "long" => Type::Leaf(Leaf::Long(clock_of_long(schema))),
             "float" => Type::Leaf(Leaf::Float),
             "double" => Type::Leaf(Leaf::Double),
-            "string" => Type::Leaf(Leaf::String),
+            "string" => Type::Leaf(Leaf::String { is_uuid: logical_type(schema) == "uuid" }),
             "bytes" => Type::Leaf(bytes(schema, None)),
             "array" if schema.is_object() => Type::Array(self.parse(&schema["items"], namespace)?),
             "map" if schema.is_object() => Type::Map(self.parse(&schema["values"], namespace)?),

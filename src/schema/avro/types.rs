@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::leaf::Leaf;
 
-pub(in crate::schema) struct Avro {
+pub struct Avro {
     pub(super) types: Vec<Named>,
     pub(super) root: usize,
 }

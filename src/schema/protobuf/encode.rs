@@ -17,7 +17,7 @@ struct Encoder<'a> {
 }
 
 impl Protobuf {
-    pub(in crate::schema) fn encode(&self, message: usize, json: Json) -> Result<Vec<u8>> {
+    pub fn encode(&self, message: usize, json: Json) -> Result<Vec<u8>> {
         let mut encoder = Encoder { schema: self, out: Vec::new(), effort: Effort::for_input(json) };
         encoder.message(message, json, 0)?;
         Ok(encoder.out)
@@ -97,7 +97,7 @@ impl Encoder<'_> {
             let name = name.text()?;
             match message.places.get(&*name) {
                 Some(&place) if value.is_null() && !self.schema.takes_null(&message.fields[place]) => {}
-                Some(&place) => given[place] = Some(value),
+                Some(&place) => value.fill(&mut given[place])?,
                 None if ignored == Some(&name) => {}
                 None => return Err(Fault::new("the schema has no such field")),
             }

@@ -28,7 +28,7 @@ const MAIN: &str = "(schema)";
 
 /// A schema's files by name, before they are linked.
 #[derive(Default)]
-pub(in crate::schema) struct Files {
+pub struct Files {
     main: String,
     files: HashMap<String, FileDescriptorProto>,
     /// Whether the main file is text, whose maps have no entry types until it is parsed.

@@ -11,7 +11,7 @@ use super::well_known::WellKnown;
 use crate::schema::fault::{Fault, Result};
 use crate::schema::json::quoted;
 
-pub(in crate::schema) struct Protobuf {
+pub struct Protobuf {
     pub(super) messages: Vec<Message>,
     by_name: HashMap<String, usize>,
     /// The messages at the top of the main file.

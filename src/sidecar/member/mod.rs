@@ -66,7 +66,7 @@ enum Done {
     LookedUp(Vec<Start>),
     /// The right to one of the partitions went while they were being assigned.
     Forbidden,
-    Surveyed(Result<Survey, kafka::Error>),
+    Surveyed(Result<Box<Survey>, kafka::Error>),
     Listed(Result<Subscription, kafka::Error>),
     Examined,
     Left,
@@ -118,7 +118,12 @@ impl Member {
         let pulse = Pulse::starting_now();
         let member = Self {
             starts_from_latest: settings.kafka.start_from == StartFrom::Latest,
-            publisher: Arc::new(Publisher::sharing(&settings, &connector, &pipeline.jobs)),
+            publisher: Arc::new(Publisher::sharing(
+                &settings,
+                &connector,
+                pipeline.jobs.assembler.clone(),
+                pipeline.jobs.transcoder.as_deref(),
+            )),
             settings,
             connector,
             pipeline,
@@ -295,7 +300,7 @@ impl Member {
             }
             Done::LookedUp(starts) => self.take_assignment(starts),
             Done::Forbidden => self.decline_assignment(),
-            Done::Surveyed(survey) => self.take_survey(survey),
+            Done::Surveyed(survey) => self.take_survey(survey.map(|survey| *survey)),
             Done::Listed(subscription) => self.take_listing(subscription),
             Done::Examined => {}
             Done::Left => self.disconnect(),

@@ -29,7 +29,8 @@ impl Member {
             self.survey.ask_again_at(now + self.survey_interval());
             let (consumer, survey) = (consumer.clone(), Survey::of(&self.pipeline.engine, now));
             let group = self.settings.workers.group_rate_limit.map(|_| self.settings.kafka.group.clone());
-            self.tasks.spawn(blocking(move || Done::Surveyed(survey.make(&consumer.client, group.as_deref()))));
+            self.tasks
+                .spawn(blocking(move || Done::Surveyed(survey.make(&consumer.client, group.as_deref()).map(Box::new))));
             let waited_long = self.joining_since.is_some_and(|since| now > since + JOIN_PATIENCE);
             if self.phase == Phase::Consuming && waited_long && may_log("not in the group") {
                 tracing::error!("still not in the group; `outrigger check --connect` may say why");

@@ -10,10 +10,9 @@ use crate::kafka::{self, Connector, Producer, Sending, epoch_millis};
 use crate::payload::{Assembler, AssemblyError, Body, Compression, Defect, Outgoing, Reason, Record, SendError};
 use crate::registry::{LookupError, Registry};
 use crate::schema::{Cause, Fault};
-use crate::sidecar::jobs::Jobs;
 use crate::sidecar::setup;
 use crate::telemetry::may_log;
-use crate::transcoder::SchemaFiles;
+use crate::transcoder::{SchemaFiles, Transcoder};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PublishError {
@@ -71,10 +70,14 @@ impl Publisher {
     }
 
     /// With a pipeline's memory, spill and schemas.
-    pub(in crate::sidecar) fn sharing(settings: &Settings, connector: &Arc<Connector>, jobs: &Jobs) -> Self {
-        let encoders =
-            jobs.transcoder.as_ref().and_then(|it| Encoders::new(settings, it.registry.clone(), it.files.main.clone()));
-        Self::of(settings, connector, jobs.assembler.clone(), encoders)
+    pub fn sharing(
+        settings: &Settings,
+        connector: &Arc<Connector>,
+        assembler: Arc<Assembler>,
+        transcoder: Option<&Transcoder>,
+    ) -> Self {
+        let encoders = transcoder.and_then(|it| Encoders::new(settings, it.registry.clone(), it.files.main.clone()));
+        Self::of(settings, connector, assembler, encoders)
     }
 
     fn of(
