@@ -273,7 +273,7 @@ def test_a_variable_wins_for_a_librdkafka_property(kafka, group, sidecar):
     assert [member.client_id for member in kafka.members(group)] == ["from-the-variable"]
 
 
-def test_an_empty_property_is_unset():
+def test_an_empty_property_is_unset(run):
     shown = effective(run({"kafka": {"properties": {"session.timeout.ms": "", "client.rack": "zone-a"}}}))
 
     assert shown["kafka"]["properties"] == {"client.rack": "zone-a"}

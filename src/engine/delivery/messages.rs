@@ -96,7 +96,7 @@ impl Entry {
     /// The bytes of its body and of its key and headers; `None` until it can be sent.
     pub fn sizes(&self) -> Option<(u64, usize)> {
         match (&self.decoded, &self.message.content) {
-            (Some(whole), _) => Some((whole.body.size(), whole.head.size())),
+            (Some(whole), _) => Some((whole.body.size(), whole.head.size() - whole.head.value_len())),
             (None, Content::Plain(record)) => Some((record.value_len() as u64, record.size() - record.value_len())),
             (None, Content::Parts(_)) => None,
         }
