@@ -121,6 +121,15 @@ def test_a_file_decodes_and_encodes_bare_values(kafka, topic, app, sidecar, tmp_
     assert (request.header("kafka-schema-name"), request.header("kafka-schema-id")) == ("shop.Order", None)
 
 
+def test_a_bare_value_that_looks_framed_keeps_its_routes_file(kafka, topic, app, sidecar, registry, tmp_path):
+    (file := tmp_path / "numbers.avsc").write_text(json.dumps({"type": "fixed", "name": "F", "size": 6}))
+    routes = [{"schema": "shop.Refund", "drop": True}, {"topic": topic, "schemas": {"file": file}}]
+    sidecar(schemas={"url": registry.url}, app={"routes": routes})
+
+    [request] = app.wait_delivered(kafka.produce(topic, [Record(bytes(6))]))
+    assert (request.json(), registry.paths) == ("AAAAAAAA", [])
+
+
 def test_a_route_may_name_its_own_file(kafka, topic, app, sidecar, registry, tmp_path):
     Protos(tmp_path, FILES)
     route = {"headers": {"kind": "bare"}, "schemas": {"file": tmp_path / "shop/order.proto", "message": "Order"}}
@@ -166,7 +175,11 @@ def test_publishing_follows_the_latest_schema_and_outlasts_the_registry(kafka, t
         return status
 
     registry.add(ORDER, subject=f"{topic}-value")
-    assert [post(content_type="application/json"), post("", kafka_tombstone="true"), post(to=other)] == [200, 200, 404]
+    assert [
+        post(content_type="application/json", **{"kafka-header-apicurio.value.x": "1"}),
+        post("", kafka_tombstone="true"),
+        post(to=other),
+    ] == [200, 200, 404]
     assert [(each.value, each.headers) for each in kafka.read(topic)] == [(prefix(1) + b"\2", []), (None, [])]
     registry.add([ORDER, REFUND], subject=f"{topic}-value")
     wait_until(lambda: post(kafka_schema_name="shop.Refund") == 200, "the new schema")

@@ -149,6 +149,14 @@ def test_a_nested_message_is_found_as_java_and_as_python_count(decode, registry,
     assert "either of two" in unclear
 
 
+def test_of_an_enums_aliases_the_first_is_given(decode, registry):
+    text = (
+        f"{PROTO3} message M {{ E e = 1; }} enum E {{ option allow_alias = true; NO = 0; STARTED = 1; RUNNING = 1; }}"
+    )
+
+    assert decode([prefix(registry.add(text, "PROTOBUF")) + b"\0\x08\x01"]) == [{"e": "STARTED"}]
+
+
 def test_an_any_of_a_type_that_the_schema_lacks_keeps_its_bytes(decode, encode, registry):
     text = f'{PROTO3} import "google/protobuf/any.proto"; message M {{ google.protobuf.Any a = 1; }}'
     shown = {"a": {"@type": "x/other.T", "value": "CAE="}}
@@ -216,6 +224,20 @@ def test_encoding_keeps_text_as_text_and_refuses_what_readers_would_choke_on(enc
     assert (text, "$.id: expected a UUID" in uuid, "$.a: it is given twice" in twice) == (b"\4\6NaN\0", True, True)
 
 
+def test_encoding_takes_whole_numbers_exactly_and_sparse_records_and_writes_nothing_too_large(encode):
+    any_scale = {**record(scale="int", value="bytes"), "name": "io.debezium.data.VariableScaleDecimal"}
+    schema = record(n="long", d={"type": any_scale, "default": {"scale": 1, "value": "\x07"}})
+    sparse = {"type": "array", "items": record(**{f"f{n}": ["null", "int"] for n in range(200)})}
+
+    exact, near = encode(schema, [b'{"n": 1e18}', b'{"n": 4503599627370497.5}'])
+    assert (exact, "whole number" in near) == (avro("long", 10**18) + b"\2\2\7", True)
+    assert not isinstance(encode(sparse, [[{}] * 25_000])[0], str)
+    [answer] = encode(
+        f"{PROTO3} message M {{ repeated double d = 1; }}", [b'{"d":[%b0]}' % (b"0," * 9 * MIB)], "PROTOBUF"
+    )
+    assert answer.startswith("413")
+
+
 def test_what_is_damaged_or_past_a_limit_is_refused_with_its_cause(decode, registry):
     laughs = record(a="null")
     for n in range(40):
@@ -231,7 +253,8 @@ def test_what_is_damaged_or_past_a_limit_is_refused_with_its_cause(decode, regis
         (record(a="Nothing"), b"", "the type Nothing is not defined"),
         (record(a={"type": "string", "doc": "x" * 5 * MIB}), b"", "over 4 MiB"),
         (f"{PROTO3} message M {{ string a = 1; }}", b"\0\x08\x01", "$.a: it has another type"),
-        (PROTO3 + "message M {" * 50_000, b"\0", "nests over 32 deep"),
+        (PROTO3 + "message M {" * 50_000, b"\0", "recursion limit"),
+        (f"{PROTO3} package {'a.' * 200_000}a; message M {{}}", b"\0", "over 512 bytes"),
         ('edition = "2023"; message M {}', b"\0", "cannot be used"),
     ]
 

@@ -57,16 +57,25 @@ impl Routes {
 
     /// `None` if the record is dropped. `schema` is asked only if a route depends on it.
     pub fn route(&self, topic: &str, record: &Record, schema: impl FnOnce() -> KnownSchema) -> Option<Route> {
-        let schema = LazyCell::new(schema);
-        for (index, Rule { matcher, endpoint, .. }) in self.rules.iter().enumerate() {
-            let matches = matcher.topic.as_ref().is_none_or(|pattern| pattern.matches(topic))
+        let matching = self.rules.iter().enumerate().filter(|(_, Rule { matcher, .. })| {
+            matcher.topic.as_ref().is_none_or(|pattern| pattern.matches(topic))
                 && matcher.tombstone.is_none_or(|tombstone| tombstone == record.value().is_none())
-                && matcher.headers.iter().all(|(name, value)| record.header(name) == Some(value.as_bytes()));
-            match matcher.schema.as_ref().filter(|_| matches).map(|name| (name, &*schema)) {
+                && matcher.headers.iter().all(|(name, value)| record.header(name) == Some(value.as_bytes()))
+        });
+        let schema = LazyCell::new(|| {
+            // The values of a route with its own file are bare, even if they look framed.
+            let otherwise = matching.clone().find(|(_, rule)| rule.matcher.schema.is_none());
+            if otherwise.is_some_and(|(_, rule)| rule.matcher.schemas.file.is_some()) {
+                KnownSchema::Is(None)
+            } else {
+                schema()
+            }
+        });
+        for (index, Rule { matcher, endpoint, .. }) in matching.clone() {
+            match matcher.schema.as_ref().map(|name| (name, &*schema)) {
                 Some((_, KnownSchema::NotYet)) => return Some(Route::UNDECIDED),
                 Some((name, KnownSchema::Is(own))) if own.as_ref().is_none_or(|own| own.name != *name) => {}
-                _ if matches => return (!matcher.drop).then_some(Route { endpoint: *endpoint, rule: index }),
-                _ => {}
+                _ => return (!matcher.drop).then_some(Route { endpoint: *endpoint, rule: index }),
             }
         }
         None

@@ -13,8 +13,11 @@ use serde_json::Value;
 
 use crate::config::{Schemas, Secret, Url};
 use crate::net::{Outbound, Reply, Target, retry_after};
+use crate::schema::MAX_SCHEMA;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// Apicurio adds a stack trace.
+const MAX_REFUSAL: usize = 256 << 10;
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Debug)]
@@ -78,9 +81,12 @@ impl Client {
         let target = self.target.with_path_of(Url(url))?;
         let reply = target.fetch(Method::GET, self.headers.clone(), Outbound::default(), TIMEOUT).await?;
         if reply.status == StatusCode::OK {
-            return Ok(reply);
+            // In JSON, a schema's text takes up to twice its size.
+            let is_small = reply.body.len() <= 2 * MAX_SCHEMA;
+            return if is_small { Ok(reply) } else { Err(Failure::Unusable("it has over 4 MiB".into())) };
         }
-        let answer: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+        let answer: Value =
+            serde_json::from_slice(&reply.body[..reply.body.len().min(MAX_REFUSAL)]).unwrap_or_default();
         let is_confluents = matches!(answer["error_code"].as_u64(), Some(40401..=40403));
         let is_apicurios = ["Artifact", "Content", "Version", "Group"]
             .iter()

@@ -4,7 +4,7 @@ mod api;
 mod cache;
 mod client;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ use crate::lock;
 use crate::schema::{Schema, SchemaId, Side, Source};
 use crate::telemetry::{Lookups, may_log};
 use api::Api;
-use cache::Cache;
+use cache::{Cache, Life};
 use client::{Client, Failure};
 
 /// In bytes of schemas' text.
@@ -65,8 +65,8 @@ struct Trouble {
 struct State {
     cache: Cache<Wanted, Outcome>,
     pending: HashMap<Wanted, u64>,
-    /// The numbers in `pending`.
-    open: HashSet<u64>,
+    /// The numbers in `pending`, each with whether it has failed and only waits before it ends.
+    open: HashMap<u64, bool>,
     begun: u64,
     trouble: Option<Trouble>,
     counts: Lookups,
@@ -96,7 +96,7 @@ impl Registry {
     /// `None` without `schemas.url`. `on_end` hears the number of each lookup that has ended, well or not.
     pub fn new(settings: &Schemas, on_end: impl Fn(u64) + Send + Sync + 'static) -> Option<Arc<Self>> {
         settings.url.first()?;
-        let (cache, pending, open) = (Cache::new(CACHE_SIZE), HashMap::new(), HashSet::new());
+        let (cache, pending, open) = (Cache::new(CACHE_SIZE), HashMap::new(), HashMap::new());
         Some(Arc::new(Self {
             settings: Arc::new(settings.clone()),
             state: Mutex::new(State { cache, pending, open, begun: 0, trouble: None, counts: Lookups::default() }),
@@ -116,31 +116,31 @@ impl Registry {
         let State { pending, open, begun, .. } = &mut *state;
         Found::Pending(*pending.entry(wanted.clone()).or_insert_with(|| {
             *begun += 1;
-            open.insert(*begun);
+            open.insert(*begun, false);
             tokio::spawn(self.clone().look_up(wanted.clone(), *begun));
             *begun
         }))
     }
 
     pub fn is_pending(&self, lookup: u64) -> bool {
-        lock(&self.state).open.contains(&lookup)
+        lock(&self.state).open.contains_key(&lookup)
     }
 
     /// The latest schema of a topic's values. While the registry is away, the one that was last known serves.
     pub async fn latest(self: &Arc<Self>, topic: &str) -> Result<Arc<Schema>, LookupError> {
-        let (wanted, asked_at) = (Wanted { topic: topic.into(), side: Side::Value, id: None }, Instant::now());
+        let wanted = Wanted { topic: topic.into(), side: Side::Value, id: None };
         loop {
             let changed = self.changed.notified();
-            if let Found::Settled(outcome) = self.get(&wanted) {
-                return outcome.map_err(LookupError::NoSchema);
-            }
+            let lookup = match self.get(&wanted) {
+                Found::Settled(outcome) => return outcome.map_err(LookupError::NoSchema),
+                Found::Pending(lookup) => lookup,
+            };
             {
-                let State { cache, trouble, .. } = &mut *lock(&self.state);
+                let State { cache, trouble, open, .. } = &mut *lock(&self.state);
+                let is_hopeless = open.get(&lookup) == Some(&true) || self.turns.available_permits() == 0;
                 match (trouble, cache.get(&wanted)) {
                     (Some(_), Some((Ok(schema), _))) => return Ok(schema.clone()),
-                    (Some(trouble), _) if trouble.until > asked_at => {
-                        return Err(LookupError::Unavailable(trouble.latest.clone()));
-                    }
+                    (Some(trouble), _) if is_hopeless => return Err(LookupError::Unavailable(trouble.latest.clone())),
                     _ => {}
                 }
             }
@@ -161,7 +161,7 @@ impl Registry {
 
     async fn look_up(self: Arc<Self>, wanted: Wanted, number: u64) {
         let turn = self.turns.acquire().await;
-        let wait = match self.ask_each(&wanted).await {
+        match self.ask_each(&wanted).await {
             Ok((schema, size)) => self.settle(&wanted, Ok(Arc::new(schema)), size),
             Err(Failure::Unknown) => {
                 self.settle(&wanted, Err(format!("the registry has no schema {}", wanted.name())), 0)
@@ -170,14 +170,15 @@ impl Registry {
                 let why = why[..why.floor_char_boundary(300)].replace(char::is_control, " ");
                 self.settle(&wanted, Err(format!("the schema {} cannot be used: {why}", wanted.name())), 0)
             }
-            Err(Failure::Unavailable(error, asked)) => self.note_trouble(format!("{error:#}").into(), asked),
-        };
-        self.changed.notify_waiters();
-        if let Some((with_turn, after)) = wait {
-            // Keeping its turn for a while spares the registry, however many schemas are wanted.
-            tokio::time::sleep(with_turn).await;
-            drop(turn);
-            tokio::time::sleep(after).await;
+            Err(Failure::Unavailable(error, asked)) => {
+                // Keeping its turn for a while spares the registry, however many schemas are wanted.
+                let with_turn = asked.unwrap_or_default().clamp(FIRST_WAIT, LONGEST_ASKED_WAIT);
+                let until = self.note_trouble(number, format!("{error:#}").into(), with_turn);
+                self.changed.notify_waiters();
+                tokio::time::sleep(with_turn).await;
+                drop(turn);
+                tokio::time::sleep_until(until.into()).await;
+            }
         }
         {
             let mut state = lock(&self.state);
@@ -188,34 +189,33 @@ impl Registry {
         (self.on_end)(number);
     }
 
-    fn settle(
-        &self,
-        wanted: &Wanted,
-        outcome: Result<Arc<Schema>, String>,
-        size: usize,
-    ) -> Option<(Duration, Duration)> {
+    fn settle(&self, wanted: &Wanted, outcome: Result<Arc<Schema>, String>, size: usize) {
         let mut state = lock(&self.state);
         if state.trouble.take().is_some() && may_log("registry answers") {
             tracing::info!("the schema registry answers again");
         }
         *(if outcome.is_ok() { &mut state.counts.found } else { &mut state.counts.unusable }) += 1;
-        let stale_at = (outcome.is_err() || wanted.id.is_none()).then(|| Instant::now() + FRESH_FOR);
-        state.cache.insert(wanted.clone(), outcome.map_err(Into::into), size, stale_at);
-        None
+        let life = match (wanted.id, &outcome) {
+            (None, _) => Life::Until(Instant::now() + FRESH_FOR),
+            (Some(_), Ok(_)) => Life::Endless,
+            (Some(_), Err(_)) => Life::Brief(FRESH_FOR),
+        };
+        state.cache.insert(wanted.clone(), outcome.map_err(Into::into), size, life);
     }
 
-    /// Gives how long to wait while no other lookup has this one's turn, and how long after that.
-    fn note_trouble(&self, latest: Arc<str>, asked: Option<Duration>) -> Option<(Duration, Duration)> {
+    /// Gives the time at which this lookup may end, and so be made again.
+    fn note_trouble(&self, lookup: u64, latest: Arc<str>, least_wait: Duration) -> Instant {
         if may_log("registry unavailable") {
             tracing::error!(error = %latest, "the schema registry cannot be used; records of new schemas wait for it");
         }
         let (mut state, now) = (lock(&self.state), Instant::now());
         let (since, wait) =
             state.trouble.as_ref().map_or((now, FIRST_WAIT), |it| (it.since, LONGEST_WAIT.min(2 * it.wait)));
-        let with_turn = asked.unwrap_or_default().clamp(FIRST_WAIT, LONGEST_ASKED_WAIT);
+        let until = now + wait.max(least_wait);
         state.counts.failed += 1;
-        state.trouble = Some(Trouble { latest, since, wait, until: now + wait.max(with_turn) });
-        Some((with_turn, wait.saturating_sub(with_turn)))
+        state.open.insert(lookup, true);
+        state.trouble = Some(Trouble { latest, since, wait, until });
+        until
     }
 
     /// Goes on to the next URL until one answers.

@@ -3,7 +3,6 @@
 use num_bigint::BigInt;
 
 use super::fault::{Fault, Result};
-use super::json::Output;
 
 /// The time to convert grows with the square of the length.
 const MAX_DIGITS: usize = 4000;
@@ -22,7 +21,7 @@ pub(super) fn small(unscaled: &[u8]) -> i128 {
     unscaled.iter().fold(-i128::from(is_negative(unscaled)), |number, &byte| number << 8 | i128::from(byte))
 }
 
-pub(super) fn write(unscaled: &[u8], scale: i64, out: &mut Output) -> Result<()> {
+pub(super) fn write(unscaled: &[u8], scale: i64, out: &mut Vec<u8>) -> Result<()> {
     if unscaled.len() > MAX_BYTES || scale.unsigned_abs() > MAX_DIGITS as u64 {
         return Err(too_long());
     }
@@ -34,18 +33,16 @@ pub(super) fn write(unscaled: &[u8], scale: i64, out: &mut Output) -> Result<()>
         long = BigInt::from_signed_bytes_be(unscaled).magnitude().to_string();
         &long
     };
-    let zeros = |count: i64, out: &mut Output| (0..count).for_each(|_| out.byte(b'0'));
+    let zeros = |count: i64| std::iter::repeat_n(b'0', count.max(0) as usize);
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale.max(0) as usize));
-    out.raw(if is_negative(unscaled) { "\"-" } else { "\"" });
-    out.raw(if whole.is_empty() { "0" } else { whole });
+    out.extend(is_negative(unscaled).then_some(b'-'));
+    out.extend(if whole.is_empty() { "0" } else { whole }.as_bytes());
     if scale > 0 {
-        out.byte(b'.');
-        zeros(scale - fraction.len() as i64, out);
-        out.raw(fraction);
+        out.push(b'.');
+        out.extend(zeros(scale - fraction.len() as i64).chain(fraction.bytes()));
     } else if whole != "0" {
-        zeros(-scale, out);
+        out.extend(zeros(-scale));
     }
-    out.byte(b'"');
     Ok(())
 }
 
@@ -79,11 +76,15 @@ pub(super) fn read(text: &str, fixed_scale: Option<i64>, precision: Option<u64>)
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schema::json::written;
+
+    fn text_of(unscaled: &[u8], scale: i64) -> String {
+        let mut text = Vec::new();
+        write(unscaled, scale, &mut text).unwrap();
+        String::from_utf8(text).unwrap()
+    }
 
     fn again(text: &str, scale: Option<i64>) -> Result<String> {
-        let (unscaled, scale) = read(text, scale, Some(50))?;
-        Ok(String::from_utf8(written(|out| write(&unscaled, scale, out))?).unwrap().replace('"', ""))
+        read(text, scale, Some(50)).map(|(unscaled, scale)| text_of(&unscaled, scale))
     }
 
     #[test]
@@ -92,7 +93,7 @@ mod tests {
             assert_eq!(again(text, None).unwrap(), text);
         }
         assert_eq!([again("1.5e2", Some(1)).unwrap(), again("1.500", Some(2)).unwrap()], ["150.0", "1.50"]);
-        assert_eq!(written(|out| write(&[12], -2, out)).unwrap(), b"\"1200\"");
+        assert_eq!(text_of(&[12], -2), "1200");
         for refused in ["1.005", "1e60", "1e999999999", "", ".", "1_0", "--1", "NaN"] {
             assert!(again(refused, Some(2)).is_err(), "{refused}");
         }

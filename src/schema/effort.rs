@@ -3,28 +3,32 @@
 
 use super::fault::{Cause, Result};
 use super::json::Json;
+use super::limits::MAX_VALUE;
 
-/// The most bytes that a schema decodes or encodes at once. Both sides of that are in memory whole.
-pub const MAX_VALUE: u64 = 64 << 20;
+/// All is counted in bytes of JSON that are gone through. Each level of a value goes through all that is within it.
+const FOR_ANY_INPUT: u64 = 128 << 20;
+const FOR_EACH_BYTE: u64 = 64;
+const COST_OF_VALUE: u64 = 16;
 
 pub(super) struct Effort {
-    /// In bytes of JSON that may still be gone through.
-    left: u64,
+    input: u64,
+    spent: u64,
 }
 
 impl Effort {
-    /// Each level of a value goes through all that is within it, so this allows for a small one that is deep.
     pub fn for_input(json: Json) -> Self {
-        Self { left: (128 << 20) + 64 * json.source().len() as u64 }
+        Self { input: json.source().len() as u64, spent: 0 }
     }
 
+    /// `written` is the output so far. It earns effort as the input does, since fields that are left out are written too.
     pub fn spend(&mut self, json: Json, written: usize) -> Result<()> {
-        const EACH_VALUE: u64 = 16;
-        self.left = self.left.saturating_sub(EACH_VALUE + json.source().len() as u64);
-        match (self.left, written as u64) {
-            (0, _) => Err(Cause::TooLaborious.into()),
-            (_, ..=MAX_VALUE) => Ok(()),
-            _ => Err(Cause::TooLarge(MAX_VALUE).into()),
+        self.spent += COST_OF_VALUE + json.source().len() as u64;
+        match written as u64 {
+            written if written > MAX_VALUE => Err(Cause::TooLarge(MAX_VALUE).into()),
+            written if self.spent > FOR_ANY_INPUT + FOR_EACH_BYTE * (self.input + written) => {
+                Err(Cause::TooLaborious.into())
+            }
+            _ => Ok(()),
         }
     }
 }

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::io;
 
-/// How deep values may nest. It bounds the stack.
-pub const MAX_DEPTH: usize = 256;
+use super::limits::MAX_DEPTH;
 
 pub type Result<T> = std::result::Result<T, Fault>;
 

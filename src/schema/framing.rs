@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::fault::{Fault, Result};
-use super::wire::{Wire, put_zigzag};
+use super::wire::{Wire, put_delimited, put_zigzag};
 use crate::payload::Record;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +126,11 @@ impl Framing {
             (Self::Confluent, Some((index, _))) => {
                 [1, index as i64].into_iter().for_each(|it| put_zigzag(&mut prefix, it))
             }
-            (_, Some((_, name))) => prefix.extend(delimited(&[&[NAME_TAG], &*delimited(name.as_bytes())].concat())),
+            (_, Some((_, name))) => {
+                let mut naming = vec![NAME_TAG];
+                put_delimited(&mut naming, name.as_bytes());
+                put_delimited(&mut prefix, &naming);
+            }
         }
         prefix
     }
@@ -135,23 +139,16 @@ impl Framing {
 /// Apicurio puts a small message before a Protobuf payload, whose first field is the payload's name.
 const NAME_TAG: u8 = 0x0a;
 
-fn delimited(bytes: &[u8]) -> Vec<u8> {
-    let mut length = Vec::new();
-    super::wire::put_varint(&mut length, bytes.len() as u64);
-    [&length, bytes].concat()
-}
-
 impl<'a> Frame<'a> {
     /// For Protobuf. It takes from `wire`, which follows the prefix, what belongs to the framing.
     pub(super) fn choice(&self, wire: &mut Wire<'a>) -> Result<Choice<'a>> {
-        let take_delimited = |wire: &mut Wire<'a>| wire.varint().and_then(|len| wire.take(len));
         match (self.framing, self.prefix) {
             (_, 0) if self.in_header.is_empty() => Ok(Choice::First),
             (Framing::Confluent, 0) => take_path(&mut Wire(self.in_header)),
             (Framing::Confluent, _) => take_path(wire),
             (_, 0) => Ok(Choice::Name(self.in_header)),
-            _ => match take_delimited(wire)? {
-                [NAME_TAG, name @ ..] => take_delimited(&mut Wire(name)).map(Choice::Name),
+            _ => match wire.delimited()? {
+                [NAME_TAG, name @ ..] => Wire(name).delimited().map(Choice::Name),
                 _ => Err(Fault::new("it does not begin with its message's name")),
             },
         }

@@ -10,6 +10,7 @@ use serde::Deserializer as _;
 use serde::de::{Error as _, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::decimal;
 use super::fault::{Cause, Fault, Result};
 use crate::payload::{BLOCK, without_byte_order_mark};
 
@@ -134,6 +135,13 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
+    pub(super) fn decimal(&mut self, unscaled: &[u8], scale: i64) -> Result<()> {
+        self.byte(b'"');
+        decimal::write(unscaled, scale, &mut self.text)?;
+        self.byte(b'"');
+        Ok(())
+    }
+
     pub(super) fn base64(&mut self, bytes: &[u8]) -> Result<()> {
         self.byte(b'"');
         for step in bytes.chunks(STEP) {
@@ -193,12 +201,10 @@ impl<'a> Json<'a> {
 
     pub fn integer<T: TryFrom<i128>>(self) -> Result<T> {
         let text = self.number_text();
-        let is_exact = |number: &f64| number.fract() == 0.0 && number.abs() < 2_f64.powi(f64::MANTISSA_DIGITS as i32);
-        let number = text.parse().ok().or_else(|| Some(text.parse().ok().filter(is_exact)? as i128));
-        number
-            .ok_or_else(|| Fault::expected("a whole number"))?
-            .try_into()
-            .map_err(|_| Fault::new("it is out of range"))
+        // Such as 2.0 or 1e3.
+        let exactly = || Some(decimal::small(&decimal::read(text, Some(0), Some(38)).ok()?.0));
+        let number = text.parse().ok().or_else(exactly).ok_or_else(|| Fault::expected("a whole number"))?;
+        number.try_into().map_err(|_| Fault::new("it is out of range"))
     }
 
     pub fn float<F: std::str::FromStr + Copy + Into<f64>>(self) -> Result<F> {

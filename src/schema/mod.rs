@@ -6,6 +6,7 @@ mod effort;
 mod fault;
 mod framing;
 mod json;
+mod limits;
 mod protobuf;
 mod time;
 mod wire;
@@ -15,10 +16,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 
-pub use effort::MAX_VALUE;
 pub use fault::{Cause, Fault};
 pub use framing::{Frame, Framing, SchemaId, Side};
 pub use json::{Output, written};
+pub use limits::{MAX_SCHEMA, MAX_VALUE};
 
 use crate::payload::{SchemaLabel, without_byte_order_mark};
 use avro::Avro;
@@ -27,9 +28,6 @@ use framing::Choice;
 use json::Json;
 use protobuf::{Files, Protobuf};
 use wire::{Wire, put_zigzag};
-
-/// The most text of a schema with all of its references.
-pub const MAX_SCHEMA: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
@@ -192,6 +190,12 @@ impl Schema {
 
     /// A whole value, framed if the schema is a registry's. `name` picks a Protobuf message, or a branch of a union.
     pub fn encode(&self, json: &[u8], name: Option<&str>, framing: Framing) -> Result<Vec<u8>> {
+        let value = self.encode_any_size(json, name, framing)?;
+        // No larger one would be decoded.
+        if value.len() as u64 <= MAX_VALUE { Ok(value) } else { Err(Cause::TooLarge(MAX_VALUE).into()) }
+    }
+
+    fn encode_any_size(&self, json: &[u8], name: Option<&str>, framing: Framing) -> Result<Vec<u8>> {
         let (json, chosen) = (Json::parse(json)?, name.map(|name| self.kind_named(name)).transpose()?);
         let (mut payload, message) = match &self.codec {
             Codec::Json => (json.source().into(), None),

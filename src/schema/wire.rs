@@ -37,6 +37,13 @@ impl<'a> Wire<'a> {
         Err(Fault::new("a number has too many bytes"))
     }
 
+    /// Bytes with their length before them, as Protobuf writes it.
+    #[inline]
+    pub fn delimited(&mut self) -> Result<&'a [u8]> {
+        let len = self.varint()?;
+        self.take(len)
+    }
+
     #[inline]
     pub fn zigzag(&mut self) -> Result<i64> {
         self.varint().map(from_zigzag)
@@ -53,6 +60,11 @@ pub(super) fn put_varint(out: &mut Vec<u8>, mut number: u64) {
         number >>= 7;
     }
     out.push(number as u8);
+}
+
+pub(super) fn put_delimited(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_varint(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
 }
 
 pub(super) fn put_zigzag(out: &mut Vec<u8>, number: i64) {

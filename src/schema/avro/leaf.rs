@@ -89,7 +89,7 @@ impl Leaf {
             Self::Enum { quoted, .. } => out.raw(take_choice(wire, quoted)?.1),
             Self::VariableScaleDecimal => {
                 let scale = take_int(wire)?;
-                decimal::write(take_bytes(wire)?, scale, out)?;
+                out.decimal(take_bytes(wire)?, scale)?;
             }
         }
         Ok(())
@@ -139,7 +139,8 @@ impl Leaf {
                 put_zigzag(out, *place as i64);
             }
             Self::VariableScaleDecimal => {
-                let (unscaled, scale) = decimal::read(json.number_text(), None, None)?;
+                let (unscaled, scale) =
+                    if is_default { decimal_of_default(json)? } else { decimal::read(json.number_text(), None, None)? };
                 put_zigzag(out, scale);
                 put_bytes(out, &unscaled);
             }
@@ -152,14 +153,23 @@ fn bytes_of_default(json: Json) -> Result<Vec<u8>> {
     json.text()?.chars().map(|letter| u8::try_from(letter).map_err(|_| Fault::expected("bytes"))).collect()
 }
 
+fn decimal_of_default(json: Json) -> Result<(Vec<u8>, i64)> {
+    let (mut unscaled, mut scale) = (Vec::new(), 0);
+    json.each_field(|name, value| match &*name.text()? {
+        "scale" => value.integer::<i32>().map(|own| scale = own.into()),
+        _ => bytes_of_default(value).map(|own| unscaled = own),
+    })?;
+    Ok((unscaled, scale))
+}
+
 impl Meaning {
     fn decode(self, bytes: &[u8], out: &mut Output) -> Result<()> {
         match self {
             Self::None => out.base64(bytes),
-            Self::Decimal { scale, .. } => decimal::write(bytes, scale, out),
+            Self::Decimal { scale, .. } => out.decimal(bytes, scale),
             Self::BigDecimal => {
                 let mut wire = Wire(bytes);
-                decimal::write(take_bytes(&mut wire)?, take_int(&mut wire)?, out)
+                out.decimal(take_bytes(&mut wire)?, take_int(&mut wire)?)
             }
             Self::Uuid => {
                 let uuid = uuid::Uuid::from_bytes(Wire(bytes).fixed()?);

@@ -9,11 +9,10 @@ use serde_json::Value;
 use super::leaf::{Leaf, Meaning};
 use super::types::{Avro, Field, Named, Type};
 use crate::schema::json::quoted;
+use crate::schema::limits::MAX_NAME;
 use crate::schema::time::Clock;
 
 const VARIABLE_SCALE_DECIMAL: &str = "io.debezium.data.VariableScaleDecimal";
-/// A namespace is repeated in every name within it.
-const MAX_NAME: usize = 1024;
 
 impl Avro {
     /// The last text is the schema. Each may use the types of those before it.

@@ -1,12 +1,12 @@
 //! Walks JSON, and writes its Protobuf message.
 
-use super::scalar::{GROUP_END, LENGTH, Scalar, VARINT, put_bytes};
+use super::scalar::{GROUP_END, LENGTH, Scalar, VARINT};
 use super::types::{Field, Kind, Message, Protobuf, Shape};
 use super::well_known::{WellKnown, from_camel_case};
 use crate::schema::effort::Effort;
 use crate::schema::fault::{Fault, Result, deeper};
 use crate::schema::json::Json;
-use crate::schema::wire::put_varint;
+use crate::schema::wire::{put_delimited, put_varint};
 
 const TYPE_OF_ANY: &str = "@type";
 
@@ -77,7 +77,7 @@ impl Encoder<'_> {
             Some(WellKnown::FieldMask) => {
                 for path in json.text()?.split(',').filter(|path| !path.is_empty()) {
                     self.tag(1, LENGTH);
-                    put_bytes(&mut self.out, &from_camel_case(path));
+                    put_delimited(&mut self.out, &from_camel_case(path));
                 }
             }
             Some(WellKnown::Seconds(form)) => {
@@ -133,7 +133,11 @@ impl Encoder<'_> {
                 });
             }
             (Shape::List { is_packed: true }, Kind::Scalar(scalar)) => self.delimited(field.number, |encoder| {
-                json.each_item(|item| scalar.encode(item, &mut encoder.out)).map(drop)
+                let each = |item| {
+                    encoder.effort.spend(item, encoder.out.len())?;
+                    scalar.encode(item, &mut encoder.out)
+                };
+                json.each_item(each).map(drop)
             })?,
             (Shape::List { .. }, _) => return json.each_item(|item| self.value(field, item, depth)).map(drop),
             (Shape::Plain, Kind::Scalar(_)) => self.value(field, json, depth)?,
@@ -149,6 +153,7 @@ impl Encoder<'_> {
     fn value(&mut self, field: &Field, json: Json, depth: usize) -> Result<()> {
         match &field.kind {
             Kind::Scalar(scalar) => {
+                self.effort.spend(json, self.out.len())?;
                 self.tag(field.number, scalar.wire_type());
                 scalar.encode(json, &mut self.out)
             }
@@ -178,7 +183,7 @@ impl Encoder<'_> {
         }
         let url = url.ok_or_else(|| Fault::expected("an object with @type"))?;
         self.tag(1, LENGTH);
-        put_bytes(&mut self.out, url.as_bytes());
+        put_delimited(&mut self.out, url.as_bytes());
         let (schema, value) = (self.schema, value.filter(|_| count == 2));
         self.delimited(2, |encoder| match (schema.packed_in_any(&url), value) {
             (Some(inner), _) if schema.messages[inner].well_known.is_none() => {

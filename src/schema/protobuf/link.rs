@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine as _;
@@ -14,14 +13,12 @@ use protox::prost_reflect::prost_types::{
     DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet,
     UninterpretedOption,
 };
-use regex_lite::Regex;
 
 use super::built_in;
 use crate::payload::without_byte_order_mark;
+use crate::schema::limits::{MAX_NAME, MAX_SCHEMA};
 
-/// The parser recurses for each level of messages within messages.
-const MAX_NESTING: usize = 32;
-/// So does the linker for each import of an import.
+/// The linker recurses for each import of an import.
 const MAX_FILES: usize = 300;
 /// What a registry's schema is called. Its references have names of their own.
 const MAIN: &str = "(schema)";
@@ -78,16 +75,8 @@ impl Files {
     }
 
     fn add_text(&mut self, name: &str, text: &[u8]) -> Result<()> {
-        static QUOTED_OR_COMMENT: LazyLock<Option<Regex>> =
-            LazyLock::new(|| Regex::new(r#""(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*'|//.*|/\*[\s\S]*?(\*/|$)"#).ok());
         let text = String::from_utf8_lossy(without_byte_order_mark(text));
-        let code = QUOTED_OR_COMMENT.as_ref().context("a pattern is wrong")?.replace_all(&text, "");
-        let mut depth = 0_usize;
-        for byte in code.bytes() {
-            depth = (depth + usize::from(byte == b'{')).saturating_sub(usize::from(byte == b'}'));
-            ensure!(depth <= MAX_NESTING, "it nests over {MAX_NESTING} deep");
-        }
-        self.has_implied_entries |= name == MAIN && !code.contains("map_entry");
+        self.has_implied_entries |= name == MAIN && !text.contains("map_entry");
         // This form of the error has the line and the column.
         let file = File::from_source(name, &text).map_err(|error| anyhow!("{error:?}"))?;
         self.add(name, file.into(), text.len())
@@ -95,8 +84,13 @@ impl Files {
 
     fn add(&mut self, name: &str, mut file: FileDescriptorProto, size: usize) -> Result<()> {
         self.size += size;
-        ensure!(self.files.len() < MAX_FILES && self.size <= 4 << 20, "it has over {MAX_FILES} files, or over 4 MiB");
+        ensure!(
+            self.files.len() < MAX_FILES && self.size <= MAX_SCHEMA,
+            "it has over {MAX_FILES} files, or over 4 MiB"
+        );
         ensure!(matches!(file.syntax(), "" | "proto2" | "proto3"), "only proto2 and proto3 are known, and no edition");
+        let longest = file.package().len() + longest_name(&file.message_type, &file.enum_type);
+        ensure!(longest <= MAX_NAME, "a name has over {MAX_NAME} bytes");
         file.syntax.take_if(|syntax| syntax.is_empty());
         (file.name, file.options, file.source_code_info, file.service) = (Some(name.into()), None, None, Vec::new());
         drop_options(&mut file.message_type, &mut file.enum_type, &mut file.extension);
@@ -111,6 +105,11 @@ impl Files {
         compiler.open_file(&main)?;
         compiler.descriptor_pool().get_file_by_name(&main).context("it has no file")
     }
+}
+
+fn longest_name(messages: &[DescriptorProto], enums: &[EnumDescriptorProto]) -> usize {
+    let of_message = |it: &DescriptorProto| it.name().len() + longest_name(&it.nested_type, &it.enum_type);
+    messages.iter().map(of_message).chain(enums.iter().map(|it| it.name().len())).max().map_or(0, |len| 1 + len)
 }
 
 /// Custom options say nothing of the bytes, and would need their own imports to be understood.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::schema::fault::{Fault, Result};
 use crate::schema::json::{Json, Output, quoted};
-use crate::schema::wire::{Wire, from_zigzag, put_varint, put_zigzag};
+use crate::schema::wire::{Wire, from_zigzag, put_delimited, put_varint, put_zigzag};
 
 // The wire types.
 pub(super) const VARINT: u8 = 0;
@@ -68,16 +68,11 @@ impl<'a> Raw<'a> {
             VARINT => wire.varint()?,
             EIGHT_BYTES => u64::from_le_bytes(wire.fixed()?),
             FOUR_BYTES => u32::from_le_bytes(wire.fixed()?).into(),
-            LENGTH => return wire.varint().and_then(|len| wire.take(len)).map(|bytes| Self { number: 0, bytes }),
+            LENGTH => return wire.delimited().map(|bytes| Self { number: 0, bytes }),
             _ => return Err(Fault::new("a tag is damaged")),
         };
         Ok(Self { number, bytes: &[] })
     }
-}
-
-pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    put_varint(out, bytes.len() as u64);
-    out.extend_from_slice(bytes);
 }
 
 impl Scalar {
@@ -137,8 +132,8 @@ impl Scalar {
             Self::Sfixed64 => out.extend(json.integer::<i64>()?.to_le_bytes()),
             // A map's key is in quotes.
             Self::Bool => out.push(Json::parse(json.number_text().as_bytes()).unwrap_or(json).boolean()?.into()),
-            Self::String => put_bytes(out, json.text()?.as_bytes()),
-            Self::Bytes => put_bytes(out, &json.bytes()?),
+            Self::String => put_delimited(out, json.text()?.as_bytes()),
+            Self::Bytes => put_delimited(out, &json.bytes()?),
             Self::Enum(own) if own.is_null && json.is_null() => out.push(0),
             Self::Enum(own) => {
                 let number = json.text().ok().and_then(|name| own.numbers.get(&*name).copied()).or(json.integer().ok());

@@ -165,7 +165,9 @@ impl Protobuf {
         let (has_implied_entries, main) = (files.has_implied_entries, files.link()?);
         let pool = main.parent_pool();
         let symbols = |own: EnumDescriptor| {
-            let values = own.values().map(|value| (value.number(), value.name().to_owned()));
+            // In the order of their declaration, which `values` does not keep.
+            let values =
+                own.enum_descriptor_proto().value.iter().map(|value| (value.number(), value.name().to_owned()));
             (own.full_name().to_owned(), Enum::new(own.full_name(), values).into())
         };
         let compiler = Compiler {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::config::Settings;
 use crate::payload::{Body, Record};
 use crate::registry::{LookupError, Registry};
-use crate::schema::{Cause, Fault, Framing, MAX_VALUE, Schema};
+use crate::schema::{Cause, Fault, Framing, MAX_VALUE, Schema, Side};
 
 /// Where each topic's schema comes from.
 pub(super) enum Encoders {
@@ -52,8 +52,9 @@ impl Encoder {
             return Err(Cause::TooLarge(MAX_VALUE).into());
         }
         let value = self.schema.encode(&body.to_bytes().map_err(Cause::Output)?, self.name.as_deref(), self.framing)?;
-        // It is JSON no more.
-        let headers = head.headers().filter(|(name, _)| !name.eq_ignore_ascii_case(b"content-type"));
+        // It is JSON no more, and a header would win over its own framing.
+        let headers =
+            head.headers().filter(|(name, _)| !name.eq_ignore_ascii_case(b"content-type") && !Side::Value.owns(name));
         Ok((Record::new(head.key(), head.value(), headers), Body::Memory(value.into())))
     }
 }
