@@ -47,6 +47,17 @@ def check(rendered, root, secrets=None):
     return yaml.safe_load(outrigger("check", env=env).stdout)
 
 
+@pytest.mark.parametrize("login", ["Password", "Token"])
+def test_the_registrys_secrets_become_its_files(helm, tmp_path, login):
+    names = [login, "Ca", "Cert", "Key"]
+    files = {"outrigger": {"secretFiles": {f"schemas{name}": {"name": "registry", "key": "any"} for name in names}}}
+    user = {"username": "al"} if login == "Password" else {}
+
+    rendered = helm.render(settings(schemas={"url": "https://registry", **user}), files)
+    shown = check(rendered, tmp_path, {"registry": {"any": "text"}})["schemas"]
+    assert [Path(shown[f"{name.lower()}_file"]).name for name in names] == [f"schemas{name}" for name in names]
+
+
 def test_the_chart_and_the_manifest_give_the_same_settings(helm, tmp_path):
     effective = check(helm.render(), tmp_path)
     assert effective["kafka"]["group"] == "orders-service"
@@ -174,6 +185,7 @@ def test_the_sidecar_is_enabled_when_the_values_lack_the_key(helm):
         (settings(buffer={"spill_size": "large"}), "buffer.spill_size"),
         (settings(admin={"listen": "127.0.0.1:9464"}), "admin.listen"),
         (settings(kafka={"sasl": {"password": "secret"}}), "secretFiles.saslPassword"),
+        (settings(schemas={"password": "secret"}), "secretFiles.schemasPassword"),
     ],
 )
 def test_a_wrong_value_is_refused_by_name(helm, values, named):

@@ -1,12 +1,14 @@
 //! Gets each message to the app, or else to the dead-letter topic. It knows nothing of offsets.
 //!
-//! This file moves a message from step to step. What to do at each turn is decided by the parts: `staging` and `endpoint`
-//! choose what goes next, and `blame` says whose fault a failure is, from the evidence in `gates` and `history`.
+//! This file moves a message from state to state, and each `*_step` file does so for the results of one step. What to do at each
+//! turn is decided by the parts: `staging` and `endpoint` choose what goes next, and `blame` says whose fault a failure is, from
+//! the evidence in `gates` and `history`.
 
 mod answers;
 mod batch;
 mod blame;
 mod crashes;
+mod decode_step;
 mod endpoint;
 mod evidence;
 mod gate;
@@ -17,47 +19,38 @@ mod messages;
 #[cfg(test)]
 mod model_apps;
 mod probes;
+mod produce_step;
 mod queues;
 mod rate;
 mod refusals;
 mod reports;
 mod retry_window;
+mod send_step;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod verdicts;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::events::{
-    Action, Answer, Class, Codec, DeadLetter, Decoding, Failure, Happened, NotDecoded, Notice, OutageStatus, Outcome,
-    Parcel, Request, Try,
-};
+use crate::engine::events::{Action, Codec, Happened, Notice, OutageStatus, Outcome, Parcel};
 use crate::engine::handoff::{Demand, FromDelivery, Load, Message, Tries};
 use crate::engine::ids::{PartitionId, Ticket, Time};
-use crate::engine::rules::{GiveUp, Rules};
+use crate::engine::rules::Rules;
 use crate::engine::status::{EndpointStatus, MessageCounts, Oldest};
 use crate::engine::timers::Timers;
-use crate::payload::{Content, Defect, Reason, TopicPartition, Whole};
-use answers::ParcelAnswer;
+use crate::payload::{Content, TopicPartition};
 use batch::Batch;
-use blame::{Standing, Verdict};
-use crashes::{Accused, Finding};
-use endpoint::{Endpoint, Outlook};
-use evidence::Evidence;
-use gate::Change;
+use endpoint::Endpoint;
 use gates::{GateId, Gates};
-use history::{Accuser, Complaint, History, Moment};
 use messages::{Messages, State, Step};
 use rate::Rate;
 use staging::{Stage, Staging};
 
 /// Untried messages kept at hand beyond one batch. The rest wait, cheaply, in Kafka's client.
 const READ_AHEAD: usize = 32;
-/// Messages in one `Action::Decode`, beside those that follow them in a batch.
-const DECODE_AT_ONCE: usize = 128;
-const MAX_OPEN_DEAD_LETTERS: usize = 256;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 pub(super) struct Delivery {
@@ -306,469 +299,6 @@ impl Delivery {
             self.next_endpoint = if index + 1 == self.endpoints.len() { 0 } else { index + 1 };
             self.poll_send(index, timers).map(Action::Send).or_else(|| self.poll_decode(index))
         })
-    }
-
-    // The decode step.
-
-    fn poll_decode(&mut self, endpoint: usize) -> Option<Action> {
-        if self.staging[endpoint].is_empty() {
-            return None;
-        }
-        let newest_first = self.gates[GateId::App(endpoint)].is_in_outage();
-        let mut jobs = Vec::new();
-        while jobs.len() < DECODE_AT_ONCE
-            && let Some((first, likely_size)) = self.staging[endpoint].take(newest_first)
-        {
-            self.messages.set_state(first, State::Running(Step::Decode));
-            // Those behind it are decoded too, if they could join it in a batch.
-            let fitting = self.rules.batch_records.min((self.rules.batch_size / likely_size.max(1)) as usize + 1);
-            let lane = self.messages.lane_from(first).take(fitting).take_while(|&(ticket, entry)| {
-                ticket == first || entry.endpoint() == endpoint && Stage::of(entry) != Stage::Large
-            });
-            for (ticket, entry) in lane {
-                if let (Step::Decode, Content::Parts(content)) = (entry.next_step(), &entry.message().content) {
-                    let (source, Message { topic_partition, route, .. }) =
-                        (self.messages.source(ticket), entry.message());
-                    let (topic_partition, content) = (topic_partition.clone(), content.clone());
-                    jobs.push(Decoding {
-                        ticket,
-                        source,
-                        topic_partition,
-                        content,
-                        route: *route,
-                        ahead: ticket != first,
-                    });
-                }
-            }
-        }
-        (!jobs.is_empty()).then_some(Action::Decode(jobs))
-    }
-
-    pub fn decoded(&mut self, ticket: Ticket, result: Result<Whole, NotDecoded>, now: Time) {
-        let Some(entry) = self.messages.get(ticket) else { return };
-        let (state, endpoint) = (entry.state(), entry.endpoint());
-        match (state, result) {
-            (State::Behind | State::Running(Step::Decode), Ok(whole)) => {
-                if whole.head.value().is_some() {
-                    self.note_decodable(ticket, Codec::Compression, now);
-                }
-                if whole.schema.is_some() || whole.has_decoded_key {
-                    self.note_decodable(ticket, Codec::Schema, now);
-                }
-                self.staging[endpoint].note_size(ticket, whole.body.size());
-                self.messages.set_decoded(ticket, whole);
-                self.return_to_lane(ticket, now);
-            }
-            (State::Running(Step::Decode), Err(why)) => self.not_decoded(ticket, why, now),
-            // It was only decoded ahead, and its turn will come; or it has been skipped meanwhile.
-            _ => {}
-        }
-    }
-
-    fn not_decoded(&mut self, ticket: Ticket, why: NotDecoded, now: Time) {
-        match why {
-            NotDecoded::Defect(codec, defect) => match defect.reason {
-                Reason::Undecodable | Reason::TooLarge => self.codec_failed(ticket, codec, defect, now),
-                _ => self.give_up_incomplete(ticket, defect, now),
-            },
-            NotDecoded::Unavailable(our_fault) => {
-                self.messages.update_history(ticket, |history| history.note_error(our_fault.to_string().into()));
-                self.report(ticket, Happened::Retried);
-                self.back_off(ticket, None, now);
-            }
-            NotDecoded::AwaitsLookup(lookup) => {
-                self.set_waiting(ticket, State::AwaitingLookup);
-                self.lookups.entry(lookup).or_default().push(ticket);
-            }
-            NotDecoded::Routed(route) => {
-                self.staging[self.messages[ticket].endpoint()].release(ticket);
-                let Some(route) = route else { return self.settle(ticket, Outcome::Dropped, now) };
-                self.messages.set_route(ticket, route);
-                self.queue(ticket, now);
-            }
-        }
-    }
-
-    pub fn lookup_ended(&mut self, lookup: u64, now: Time) {
-        for ticket in self.lookups.remove(&lookup).unwrap_or_default() {
-            self.queue(ticket, now);
-        }
-    }
-
-    /// A codec's tries bear their messages' numbers, so a plain message 9 is a witness for message 7 even if 7 fails later.
-    /// A codec never changes, so message 3 is one too if it decodes after that failure: it then counts as number 8.
-    fn note_decodable(&mut self, ticket: Ticket, codec: Codec, now: Time) {
-        let entry = &self.messages[ticket];
-        let id = self.gates.codec_of(entry.message().partition, codec);
-        let gate = &mut self.gates[id];
-        let change = gate.succeeded(entry.number().max(gate.latest_failure() + 1));
-        self.on_gate_change(id, change, now);
-    }
-
-    fn codec_failed(&mut self, ticket: Ticket, codec: Codec, defect: Defect, now: Time) {
-        let entry = &self.messages[ticket];
-        let (id, number) = (self.gates.codec_of(entry.message().partition, codec), entry.number());
-        let failure = Failure::new(Class::Rejected, defect.to_string());
-        let is_first = entry.history().is_first_failure(Accuser::Codec(codec), failure.class);
-        self.counts.decode_failures += u64::from(is_first);
-        // Each message has a fault of its own, so a new one is no news.
-        let change = self.gates[id].failed(number, &failure, usize::from(is_first));
-        self.on_gate_change(id, change.filter(|&change| change != Change::AnswerChanged), now);
-        let moment = Moment { sent: number, strong_from: number + 1 };
-        self.messages.update_history(ticket, |history| history.note_codec_failure(codec, &failure, defect, moment));
-        self.accuse(ticket, id, !self.gates[id].is_in_outage(), now);
-    }
-
-    /// Missing chunks are nobody's misjudgement, so they need no witness.
-    fn give_up_incomplete(&mut self, ticket: Ticket, defect: Defect, now: Time) {
-        self.messages.update_history(ticket, |history| history.note_error(defect.to_string().into()));
-        self.give_up_or_hold(ticket, defect, now);
-    }
-
-    // The send step.
-
-    fn untried(&self, endpoint: usize) -> usize {
-        // Large messages are left out: small ones behind them in Kafka should not wait for their turn.
-        self.endpoints[endpoint].queues().of(Try::First).len() + self.staging[endpoint].small_queued()
-    }
-
-    /// Every other endpoint keeps a few workers, so that one that hangs cannot take them all.
-    fn has_worker_for(&self, index: usize) -> bool {
-        let (workers, count) = (self.rules.concurrency, self.endpoints.len());
-        let kept = if count == 1 || workers < count { 0 } else { (workers / (2 * count)).max(1) };
-        let others = self.endpoints.iter().enumerate().filter(|(other, _)| *other != index);
-        self.endpoints[index].open() + others.map(|(_, other)| other.open().max(kept)).sum::<usize>() < workers
-    }
-
-    fn poll_send(&mut self, index: usize, timers: &mut Timers) -> Option<Request> {
-        if self.endpoints[index].queues().is_empty() || !self.has_worker_for(index) {
-            return None;
-        }
-        let allowed = self.rate.available(timers)?;
-        let gate = &self.gates[GateId::App(index)];
-        let (untried, more_is_coming) = (self.untried(index), self.more_is_coming);
-        let outlook = Outlook { messages: &self.messages, gate, allowed, untried, more_is_coming };
-        let kind = self.endpoints[index].plan(&mut self.batch, outlook, timers)?;
-        let mut parcels = self.spare_parcels.pop().unwrap_or_default();
-        for &ticket in self.batch.tickets() {
-            self.staging[index].release(ticket);
-            parcels.push(self.messages.start_sending(ticket));
-        }
-        self.rate.spend(parcels.len());
-        Some(self.endpoints[index].start(&self.batch, kind, parcels, gate.is_in_outage(), timers.now()))
-    }
-
-    pub fn answered(&mut self, mut request: Request, answer: &Answer, now: Time) {
-        let mut not_done = Vec::new();
-        let mut is_success = false;
-        for (parcel, its_answer) in request.parcels.iter().zip(answers::by_parcel(&request.parcels, answer)) {
-            is_success |= matches!(its_answer, ParcelAnswer::Done);
-            let entry = self.messages.get(parcel.ticket).filter(|entry| entry.state() == State::Running(Step::Send));
-            match (entry.map(|entry| entry.is_first()), its_answer) {
-                (None, _) => self.counts.late_answers += 1,
-                (Some(true), ParcelAnswer::Done) => {
-                    self.counts.delivered += 1;
-                    self.settle(parcel.ticket, Outcome::Delivered, now);
-                }
-                // Whatever the app made of it, it must go again after the one before it in its lane.
-                (Some(false), ParcelAnswer::Done | ParcelAnswer::Failed(_)) => {
-                    not_done.push((parcel.ticket, ParcelAnswer::LeftAlone));
-                }
-                _ => not_done.push((parcel.ticket, its_answer)),
-            }
-        }
-        let failure = answer.first_failure().filter(|_| !is_success);
-        self.weigh_answer(&request, failure, &not_done, now);
-        // The app has shown that it works by the very request in which these failed.
-        let strong_from = if is_success { request.sequence } else { self.endpoints[request.endpoint].next_sequence() };
-        let mut accused = None;
-        for (ticket, its_answer) in not_done {
-            accused = self.not_done(ticket, its_answer, &request, Moment { sent: request.sequence, strong_from }, now);
-        }
-        if failure.is_some_and(|failure| failure.class == Class::Broken) {
-            self.endpoints[request.endpoint].note_break(request.sequence, accused, now);
-        }
-        while let Some((accused, finding)) = self.endpoints[request.endpoint].poll_finding() {
-            self.on_finding(request.endpoint, accused, finding, now);
-        }
-        request.parcels.clear();
-        self.spare_parcels.push(request.parcels);
-    }
-
-    /// What an answer says of the app. `failure` is `None` if any of the request's messages is done.
-    fn weigh_answer(
-        &mut self,
-        request: &Request,
-        failure: Option<&Failure>,
-        not_done: &[(Ticket, ParcelAnswer)],
-        now: Time,
-    ) {
-        let (id, sequence) = (GateId::App(request.endpoint), request.sequence);
-        let is_overtaken = self.gates[id].is_overtaken(sequence);
-        self.endpoints[request.endpoint].end(request, failure.map(|failure| failure.class), is_overtaken, now);
-        let Some(failure) = failure else {
-            if self.evidence().is_outage_in_all_but_name(id) {
-                for ticket in self.gates.take_undecided(id) {
-                    self.messages.update_history(ticket, History::void_attempts);
-                    self.queue(ticket, now);
-                }
-            }
-            let change = self.gates[id].succeeded(sequence);
-            return self.on_gate_change(id, change, now);
-        };
-        if failure.class.has_status() {
-            let change = self.gates[id].got_status(sequence);
-            self.on_gate_change(id, change, now);
-        }
-        if failure.class != Class::NotSent {
-            let first_failures = self.evidence().first_failures(request, failure, not_done);
-            let change = self.gates[id].failed(sequence, failure, first_failures);
-            self.on_gate_change(id, change, now);
-        }
-    }
-
-    /// What an answer means for a message that is not done. Gives the message if it was the only one of a broken request.
-    fn not_done(
-        &mut self,
-        ticket: Ticket,
-        answer: ParcelAnswer,
-        request: &Request,
-        moment: Moment,
-        now: Time,
-    ) -> Option<Accused> {
-        let is_skipped = self.messages[ticket].next_step() == Step::Produce;
-        let (failure, is_own) = match answer {
-            ParcelAnswer::Failed(failure) if !is_skipped => (failure, true),
-            ParcelAnswer::BatchFailed(failure) if !is_skipped => (failure, false),
-            _ => {
-                self.return_to_lane(ticket, now);
-                return None;
-            }
-        };
-        match (failure.class, is_own) {
-            // The gate holds it back for as long as the app is away.
-            (Class::Unreachable, _) => self.return_to_lane(ticket, now),
-            (Class::Later(_) | Class::NotSent, _) => self.retry_when_less_busy(ticket, failure, now),
-            (Class::Broken, true) => {
-                self.set_waiting(ticket, State::Undecided);
-                return Some(Accused { ticket, moment, failure: failure.clone() });
-            }
-            (Class::Broken, false) => self.suspect(ticket, failure, now),
-            (_, true) => self.app_failed(ticket, request.endpoint, failure, moment, now),
-            (_, false) => {
-                self.messages
-                    .update_history(ticket, |history| history.note_batch_failure(failure, request.parcels.len()));
-                self.return_to_lane(ticket, now);
-            }
-        }
-        None
-    }
-
-    fn retry_when_less_busy(&mut self, ticket: Ticket, failure: &Failure, now: Time) {
-        self.messages.update_history(ticket, |history| history.note_put_off(failure));
-        if !self.messages[ticket].is_first() {
-            return self.return_to_lane(ticket, now);
-        }
-        let asked = if let Class::Later(wait) = failure.class { wait } else { None };
-        self.report(ticket, Happened::Retried);
-        self.back_off(ticket, asked.filter(|wait| !wait.is_zero()).map(|wait| wait.min(MAX_RETRY_AFTER)), now);
-    }
-
-    fn suspect(&mut self, ticket: Ticket, failure: &Failure, now: Time) {
-        self.messages.update_history(ticket, |history| history.note_suspect(failure));
-        self.return_to_lane(ticket, now);
-    }
-
-    fn on_finding(
-        &mut self,
-        endpoint: usize,
-        Accused { ticket, moment, failure }: Accused,
-        finding: Finding,
-        now: Time,
-    ) {
-        if !self.messages.is_in(ticket, State::Undecided) {
-            return;
-        }
-        match finding {
-            Finding::Shared => return self.suspect(ticket, &failure, now),
-            Finding::Alone => self.messages.update_history(ticket, |history| history.note_suspect(&failure)),
-            Finding::OthersSurvived => {}
-        }
-        self.app_failed(ticket, endpoint, &failure, moment, now);
-    }
-
-    fn app_failed(&mut self, ticket: Ticket, endpoint: usize, failure: &Failure, moment: Moment, now: Time) {
-        let id = GateId::App(endpoint);
-        self.messages.update_history(ticket, |history| history.note_app_failure(failure, moment));
-        self.accuse(ticket, id, self.gates[id].trusts(moment.sent), now);
-    }
-
-    // Asking `blame::judge`, and carrying out its verdict.
-
-    fn evidence(&self) -> Evidence<'_> {
-        let Self { rules, messages, gates, endpoints, more_is_coming, .. } = self;
-        Evidence { rules, messages, gates, endpoints, more_is_coming: *more_is_coming }
-    }
-
-    /// Judges a message that has just failed by itself.
-    fn accuse(&mut self, ticket: Ticket, id: GateId, is_trusted: bool, now: Time) {
-        self.set_waiting(ticket, State::Undecided);
-        let standing = if is_trusted { Standing::Working } else { self.evidence().standing_in_doubt(ticket, id) };
-        if standing == Standing::InDoubtAndBlocking {
-            self.gates[id].dig_at(Some(ticket));
-        }
-        let complaint = self.evidence().complaint(ticket);
-        let is_counted = complaint.accuser == Accuser::App && blame::spends_attempt(complaint.class, standing);
-        if is_counted {
-            self.messages.update_history(ticket, History::spend_attempt);
-        }
-        let verdict = blame::judge(self.evidence().case_at_failure(ticket, id, standing));
-        if is_counted && verdict == Verdict::Retry {
-            self.report(ticket, Happened::Retried);
-        }
-        self.carry_out(verdict, ticket, id, now);
-    }
-
-    fn review_undecided(&mut self, now: Time) {
-        let mut reviewed = None;
-        while let Some(id) = self.gates.next_with_undecided(reviewed) {
-            match self.evidence().next_verdict(id) {
-                Some((ticket, verdict)) if verdict != Verdict::AwaitWitness => {
-                    let first_failure = self.evidence().complaint(ticket).first;
-                    self.gates.stop_awaiting(id, ticket, first_failure);
-                    self.carry_out(verdict, ticket, id, now);
-                }
-                _ => reviewed = Some(id),
-            }
-        }
-    }
-
-    fn carry_out(&mut self, verdict: Verdict, ticket: Ticket, id: GateId, now: Time) {
-        let complaint = self.evidence().complaint(ticket);
-        match verdict {
-            Verdict::GiveUp => self.give_up_or_hold(ticket, complaint.defect.clone(), now),
-            Verdict::GiveUpFromAllowance => {
-                let (defect, gate) = (complaint.defect.clone(), &mut self.gates[id]);
-                gate.spend_allowance();
-                gate.dig_at(self.messages[ticket].next());
-                self.give_up_or_hold(ticket, defect, now);
-            }
-            Verdict::AwaitWitness => {
-                let first_failure = complaint.first;
-                self.gates.await_witness(id, ticket, first_failure);
-            }
-            // Its rejection dates from an outage that is over, so there is nothing to wait for.
-            Verdict::Retry if complaint.class == Class::Rejected && !self.gates[id].is_in_outage() => {
-                self.queue(ticket, now)
-            }
-            Verdict::Retry => self.back_off(ticket, None, now),
-            Verdict::BeginOutage => {
-                let summary = self.messages[ticket].history().last_error().cloned().unwrap_or_default();
-                let (latest, first_failure) = (Failure::new(complaint.class, summary), complaint.first);
-                self.gates.await_witness(id, ticket, first_failure);
-                let change = self.gates[id].begin_outage(latest);
-                self.on_gate_change(id, Some(change), now);
-            }
-        }
-    }
-
-    // Outages.
-
-    fn on_gate_change(&mut self, id: GateId, change: Option<Change>, now: Time) {
-        let Some(change) = change else { return };
-        let endpoint = if let GateId::App(index) = id { self.endpoints.get_mut(index) } else { None };
-        match change {
-            Change::OutageBegan => {
-                self.counts.outages += 1;
-                endpoint.into_iter().for_each(|endpoint| endpoint.begin_outage(now));
-                for ticket in self.gates.take_undecided(id) {
-                    self.messages.update_history(ticket, History::void_attempts);
-                    self.back_off(ticket, None, now);
-                }
-            }
-            Change::AnswerChanged => {}
-            Change::OutageEnded => {
-                endpoint.into_iter().for_each(Endpoint::end_outage);
-                // One that was rejected, by the app or a codec, waited only because it could not be judged. Now it can.
-                self.wake(id, |complaint| complaint.class == Class::Rejected, now);
-            }
-        }
-        let notice = self.gates.outage(id).map_or_else(|| Notice::OutageEnded(self.gates.name(id)), Notice::Outage);
-        self.notices.push_back(notice);
-    }
-
-    /// Ends the backoffs of some of the messages that this gate's app or codec has failed.
-    fn wake(&mut self, id: GateId, is_meant: impl Fn(&Complaint) -> bool, now: Time) {
-        let failed_here = |&ticket: &Ticket| self.gates.accuser_of(&self.messages[ticket]) == Some(id);
-        let woken: Vec<_> = self
-            .messages
-            .waiting()
-            .filter(failed_here)
-            .filter(|&ticket| is_meant(self.evidence().complaint(ticket)))
-            .collect();
-        woken.into_iter().for_each(|ticket| self.queue(ticket, now));
-    }
-
-    // The produce step.
-
-    /// Without a dead-letter topic it is held, and tried again now and then.
-    fn give_up_or_hold(&mut self, ticket: Ticket, defect: Defect, now: Time) {
-        self.news.push_back(FromDelivery::GivenUp(ticket));
-        if self.rules.give_up == GiveUp::Never && !matches!(defect.reason, Reason::Orphan | Reason::Skipped) {
-            self.report(ticket, Happened::Held);
-            return self.back_off(ticket, Some(self.rules.max_backoff), now);
-        }
-        self.messages.update_history(ticket, |history| history.give_up(defect));
-        self.queue(ticket, now);
-    }
-
-    fn poll_produce(&mut self, now: Time) -> Option<Action> {
-        while self.open_dead_letters < MAX_OPEN_DEAD_LETTERS {
-            let ticket = self.dead_letters.pop_front()?;
-            let entry = &self.messages[ticket];
-            let history = entry.history();
-            let defect = history.given_up_for().expect("only a message that is given up is queued here").clone();
-            let (happened, outcome) = match (self.rules.give_up, defect.reason) {
-                (GiveUp::DeadLetter, _) if !history.is_discarded() => {
-                    let (source, content) = (self.messages.source(ticket), entry.message().content.clone());
-                    let dead_letter = DeadLetter { ticket, source, content, defect, attempts: history.attempts() };
-                    self.open_dead_letters += 1;
-                    self.messages.set_state(ticket, State::Running(Step::Produce));
-                    return Some(Action::Produce(Box::new(dead_letter)));
-                }
-                (GiveUp::Report, _) => (Happened::FailedInReplay, Outcome::FailedInReplay),
-                (_, Reason::Orphan) => (Happened::Discarded(Reason::Orphan), Outcome::Orphan),
-                (_, reason) => (Happened::Discarded(reason), Outcome::Skipped),
-            };
-            self.counts.failed_in_replay += u64::from(outcome == Outcome::FailedInReplay);
-            self.report(ticket, happened);
-            self.settle(ticket, outcome, now);
-        }
-        None
-    }
-
-    pub fn produced(&mut self, ticket: Ticket, result: Result<(), String>, now: Time) {
-        self.open_dead_letters -= 1;
-        self.counts.dead_letter_failures += u64::from(result.is_err());
-        let Some(history) = self.messages.get(ticket).map(|entry| entry.history()) else { return };
-        let Some(reason) = history.given_up_for().map(|defect| defect.reason) else { return };
-        match result {
-            Ok(()) => {
-                *self.counts.dead_letters.entry(reason).or_default() += 1;
-                self.report(ticket, Happened::DeadLettered(reason));
-                self.settle(
-                    ticket,
-                    if reason == Reason::Skipped { Outcome::Skipped } else { Outcome::DeadLettered },
-                    now,
-                );
-            }
-            Err(_) if history.is_discarded() => self.queue(ticket, now),
-            Err(error) => {
-                self.messages.update_history(ticket, |history| history.note_write_error(&error));
-                self.report(ticket, Happened::DeadLetterFailed);
-                self.back_off(ticket, None, now);
-            }
-        }
     }
 
     // An operator's orders.

@@ -3,6 +3,7 @@
 use slotmap::SlotMap;
 
 use super::*;
+use crate::engine::events::{Answer, Class, Failure, Request};
 use crate::engine::rules::Ordering;
 
 struct Run {

@@ -36,6 +36,9 @@
 {{- if dig "kafka" "sasl" (dict) .Values.outrigger.settings | default dict | dig "password" "" }}
   {{- fail "outrigger.settings.kafka.sasl.password would land in a ConfigMap: use outrigger.secretFiles.saslPassword" }}
 {{- end }}
+{{- if .Values.outrigger.settings.schemas | default dict | dig "password" "" }}
+  {{- fail "outrigger.settings.schemas.password would land in a ConfigMap: use outrigger.secretFiles.schemasPassword" }}
+{{- end }}
 {{- merge (deepCopy .Values.outrigger.settings) $paths | toYaml }}
 {{- end }}
 
