@@ -1,5 +1,6 @@
 """What the charts make of their values, and that the binary agrees."""
 
+import json
 import subprocess
 import tomllib
 from pathlib import Path
@@ -45,6 +46,14 @@ def check(rendered, root, secrets=None):
 
     env = {variable["name"]: value(variable) for variable in rendered.sidecar["env"]}
     return yaml.safe_load(outrigger("check", env=env).stdout)
+
+
+def test_the_chart_takes_every_section_of_the_settings():
+    allowed = json.loads((LIBRARY / "values.schema.json").read_text())["properties"]["settings"]["propertyNames"][
+        "enum"
+    ]
+
+    assert allowed == list(json.loads((ROOT / "config" / "schema.json").read_text())["properties"])
 
 
 @pytest.mark.parametrize("login", ["Password", "Token"])
