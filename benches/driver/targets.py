@@ -50,7 +50,7 @@ def _beside_peers(results: Results) -> Iterator[Target]:
     yield ratio("batch", "cpu_us", "CPU a record", 0.7)
     yield ratio("avro", "cpu_us", "CPU a record", 1 / 2)
     yield own("avro", "mib", "MiB resident", 48)
-    yield ratio("protobuf", "cpu_us", "CPU a record", 1 / 3)
+    yield ratio("protobuf", "cpu_us", "CPU a record", 0.333)
     for workload, percent in (("slow", 97), ("tail", 90)):
         yield own(workload, "bound_percent", "% of the bound", percent, at_least=True)
         yield ratio(workload, "cpu_us", "CPU a record", 1 / 2)
