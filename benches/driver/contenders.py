@@ -74,7 +74,7 @@ class Outrigger(Contender):
             "kafka": {"brokers": job.brokers, "group": job.group, "topics": [job.topic]},
             "app": {"url": job.app.url, "format": "json" if job.batch > 1 else "raw"},
             "workers": {"concurrency": job.concurrency},
-            "schemas": {"url": job.registry},
+            "schemas": {"url": job.registry} if job.registry else None,
             "admin": {"listen": f"127.0.0.1:{job.admin_port}"},
         }
         file = job.directory / "outrigger.yaml"
