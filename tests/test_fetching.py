@@ -39,8 +39,7 @@ def test_few_lanes_fetch_each_byte_about_once(kafka, topic, group, app, proxy, s
     kafka.wait_caught_up(group, topic, timeout=90)
 
     app.assert_once_in_order(records)
-    # What waits to be read is fetched once more if the fetches grow, which depends on the machine's speed.
-    assert proxy.fetched_bytes <= 1.5 * count * len(value) + 24 * MIB
+    assert proxy.fetched_bytes <= 1.5 * count * len(value)
 
 
 def test_a_long_delay_leaves_a_large_backlog_in_kafka(kafka, topic, app, proxy, start):
@@ -53,9 +52,9 @@ def test_a_long_delay_leaves_a_large_backlog_in_kafka(kafka, topic, app, proxy, 
     running.wait_metric("delayed", 12)
     [due] = kafka.produce(topic, [Record(partition=12, timestamp=now_ms() - HOUR_MS)])
     app.wait_delivered([due])
-    # The backlog has 117 MiB. What waits to be read may be fetched once more, when the fetches grow.
-    holds_for(3, lambda: proxy.fetched_bytes < 48 * MIB and len(app.requests) == 1, "little is fetched")
-    assert running.peak_rss() < 72 * MIB
+    # The backlog has 117 MiB, and the shelves have room for 24.
+    holds_for(3, lambda: proxy.fetched_bytes < 32 * MIB and len(app.requests) == 1, "little is fetched")
+    assert running.peak_rss() < 64 * MIB
 
 
 def test_fetches_grow_for_a_distant_broker_with_no_rebalance_and_leave_no_client_behind(

@@ -17,6 +17,8 @@ LABELS = {
     "ideal_percent": "% of the ideal",
     "refused_percent": "% refused",
     "queued_s": "s in the app's queue",
+    "least_percent": "% of the rate in the slowest second",
+    "most_percent": "% of the rate in the fastest second",
     "waves": "waves",
     "wait_s": "s that a partition waited",
     "fetched": "bytes fetched for each delivered",

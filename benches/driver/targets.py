@@ -85,6 +85,9 @@ def _shapes(results: Results) -> Iterator[Target]:
     yield Target("long-jobs", "waves", results.figure("long-jobs", "waves"), 2)
     for shape in ("scale-up", "all-busy"):
         yield Target(shape, "s that a partition waited", results.figure(shape, "wait_s"), 1)
+    least, most = (results.figure("group-rate", name) for name in ("least_percent", "most_percent"))
+    yield Target("group-rate", "% of the rate in the slowest second", least, 90, at_least=True)
+    yield Target("group-rate", "% of the rate in the fastest second", most, 110)
     for shape in ("few-keys", "few-lanes", "hot-key"):
         yield Target(shape, "bytes fetched for each delivered", results.figure(shape, "fetched"), 1.5)
     plain = results.figure("distant", "plain_percent")

@@ -13,6 +13,7 @@ var (
 	answerDone     = []byte("HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")
 	answerRejected = []byte("HTTP/1.1 422 Unprocessable Content\r\ncontent-length: 0\r\n\r\n")
 	answerBusy     = []byte("HTTP/1.1 429 Too Many Requests\r\ncontent-length: 0\r\n\r\n")
+	answerDown     = []byte("HTTP/1.1 503 Service Unavailable\r\ncontent-length: 0\r\n\r\n")
 	answerNotFound = []byte("HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
 )
 
@@ -93,7 +94,7 @@ func (a *app) handle(r *request, to answerer) {
 	}
 	if a.refuses(r.marks, len(a.queues[0])+len(a.queues[1]), time.Unix(0, a.firstAt)) {
 		a.Refused++
-		to.answer(answerBusy)
+		to.answer(a.refusal())
 		return
 	}
 	if a.rejectEvery > 0 && a.Requests%a.rejectEvery == 0 {

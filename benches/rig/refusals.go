@@ -6,11 +6,12 @@ import (
 	"time"
 )
 
-// Refusals are the ways in which the app answers 429, which it does at once.
+// Refusals are the ways in which the app answers 429 or 503, which it does at once.
 type refusals struct {
 	recordEvery, capacity int
 	share                 float64
 	atFirst               time.Duration
+	unavailable           bool
 }
 
 func (r *refusals) addFlags(flags *flag.FlagSet) {
@@ -18,6 +19,14 @@ func (r *refusals) addFlags(flags *flag.FlagSet) {
 	flags.Float64Var(&r.share, "refuse-share", 0, "this share of the requests is refused, at random")
 	flags.IntVar(&r.capacity, "capacity", 0, "requests past this many at a time are refused")
 	flags.DurationVar(&r.atFirst, "refuse-at-first", 0, "all requests are refused for this long")
+	flags.BoolVar(&r.unavailable, "unavailable", false, "a refusal is 503, not 429")
+}
+
+func (r *refusals) refusal() []byte {
+	if r.unavailable {
+		return answerDown
+	}
+	return answerBusy
 }
 
 func (r *refusals) refuses(marks []mark, busy int, firstRequest time.Time) bool {

@@ -123,6 +123,13 @@ impl Engine {
     pub fn lose(&mut self, ids: &[PartitionId], now: Time) {
         self.log.lose(ids);
         self.hand_over(now);
+        self.delivery.share_rate();
+    }
+
+    /// Follows the `assign`s that end a rebalance, even if there are none. Until then the partitions that it has given up
+    /// have no other owner, so it keeps their share of `workers.group_rate_limit`.
+    pub fn finish_rebalance(&mut self) {
+        self.delivery.share_rate();
     }
 
     pub fn owns(&self, id: PartitionId) -> bool {
@@ -178,9 +185,9 @@ impl Engine {
         self.hand_over(now);
     }
 
-    /// Every partition is read on from `next_needed` with no seek, so no broker has checked that its log is the same.
-    pub fn handle_restart(&mut self) {
-        self.log.doubt_logs();
+    /// The partition's next records were fetched with no seek, so no broker has checked that its log is the same.
+    pub fn handle_new_client(&mut self, id: PartitionId) {
+        self.log.doubt_log(id);
     }
 
     /// There is nothing to read for now, so a batch need not wait to fill.

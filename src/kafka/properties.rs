@@ -111,6 +111,10 @@ pub(super) fn of_client(
         (Kind::Member, Protocol::Consumer) => properties.set("group.protocol", "consumer"),
         (Kind::Reader | Kind::Producer, _) => {}
     }
+    if (kind, kafka.protocol) == (Kind::Member, Protocol::Classic) && settings.workers.group_rate_limit.is_some() {
+        // A member that stops leaves its share unused until the others' next heartbeat.
+        properties.set("heartbeat.interval.ms", 100);
+    }
     properties.set_all(defaults);
     for (name, value) in &kafka.properties {
         // Only the member may use its static identity.

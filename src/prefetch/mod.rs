@@ -153,7 +153,12 @@ impl Prefetch {
         self.fetch_size.wanted()
     }
 
-    /// A new client reads every partition from where the engine is.
+    /// Where a client must go on fetching; `None` is the log's start.
+    pub fn next_to_fetch(&self, id: PartitionId, engine: &Engine) -> Option<Bookmark> {
+        self.shelves.get(id)?.end().or_else(|| engine.next_needed(id))
+    }
+
+    /// A new client fetches every partition from `next_to_fetch`.
     pub fn start_again(&mut self, fetch_size: u64, now: Time) {
         for id in self.shelves.keys().collect::<Vec<_>>() {
             self.change(id, Shelf::start_again);
@@ -268,21 +273,21 @@ impl Prefetch {
         }
     }
 
-    /// The shelves are full of what the engine will not take. The longest are cut to one length, so that the others can
-    /// be read, and what is cut off is fetched again later.
+    /// The shelves are full of what the engine will not take, so some are cut to let the others be read.
+    ///
+    /// A broker sends whole batches, so a cut has its batch fetched again however little of it goes. So as few are cut as
+    /// will do: the longest, each to half of an even share.
     fn cut_longest(&mut self, now: Time) {
         let mut lengths: Vec<_> = self.shelves.iter().map(|(id, shelf)| (shelf.bytes(), id)).collect();
         lengths.sort_unstable();
-        let mut left = self.room - self.room / 8;
-        for (place, &(bytes, id)) in lengths.iter().enumerate() {
-            let share = left / (lengths.len() - place) as u64;
-            left -= bytes.min(share);
-            if bytes > share {
-                self.change(id, |shelf| {
-                    shelf.cut_to(share);
-                    shelf.pause_as_full();
-                });
-            }
+        let kept = self.room / 2 / lengths.len() as u64;
+        while self.sums.bytes > self.room - self.room / 8
+            && let Some((_, id)) = lengths.pop()
+        {
+            self.change(id, |shelf| {
+                shelf.cut_to(kept);
+                shelf.pause_as_full();
+            });
         }
         self.fetch_size.note_overflow(now);
     }
@@ -310,7 +315,7 @@ impl Prefetch {
             // A seek after a resume has the broker check the log, and wakes the client, which may sleep for a second.
             let needs_seek = std::mem::take(&mut shelf.needs_seek) || was_paused;
             if needs_seek && !shelf.is_paused_in_client {
-                steer(Steer::Seek(id, shelf.end().or_else(|| engine.next_needed(id))));
+                steer(Steer::Seek(id, self.next_to_fetch(id, engine)));
             }
         }
     }

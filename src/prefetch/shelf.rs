@@ -13,6 +13,8 @@ pub enum Item {
     Record(Incoming),
     /// Fetching has reached the log's end, at this offset.
     End(i64),
+    /// What follows comes from a new client, which has not had the broker check that the log is still the same.
+    NewClient,
 }
 
 impl Item {
@@ -43,9 +45,14 @@ pub(super) struct Shelf {
 }
 
 impl Shelf {
-    /// For a new client, which has fetched and paused nothing.
+    /// For a new client, which has paused nothing, and fetches from where the shelf ends.
     pub fn start_again(&mut self) {
-        *self = Self { is_stopped: self.is_stopped, ..Self::default() };
+        self.is_aside = false;
+        self.is_paused_in_client = false;
+        self.needs_seek = false;
+        if !matches!(self.items.back(), Some(Item::NewClient)) {
+            self.push(Item::NewClient);
+        }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -91,7 +98,7 @@ impl Shelf {
             Item::Record(Incoming { record, leader_epoch, .. }) => {
                 Some(Bookmark { offset: record.offset.saturating_add(1), leader_epoch: *leader_epoch })
             }
-            Item::End(_) => None,
+            Item::End(_) | Item::NewClient => None,
         })
     }
 
@@ -99,6 +106,7 @@ impl Shelf {
         self.fetched_to = match &item {
             Item::Record(incoming) => incoming.record.offset.saturating_add(1),
             Item::End(end) => *end,
+            Item::NewClient => self.fetched_to,
         };
         self.bytes += item.size();
         self.items.push_back(item);

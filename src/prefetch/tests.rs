@@ -112,14 +112,14 @@ fn behind_a_slow_engine_a_backlog_is_paused_so_that_the_others_are_fetched_and_i
 }
 
 #[test]
-fn shelves_that_overflow_are_cut_to_one_length_and_the_short_ones_are_left_alone() {
+fn when_the_shelves_overflow_the_longest_is_cut_and_the_others_are_left_alone() {
     let mut run = Run::new(4, 100_000);
     (0..3).for_each(|partition| run.prefetch.set_stopped(run.ids[partition], true));
-    [(0, 4), (1, 40), (2, 40)].into_iter().for_each(|(partition, count)| drop(run.refill(partition, count)));
+    [(0, 4), (1, 41), (2, 39)].into_iter().for_each(|(partition, count)| drop(run.refill(partition, count)));
     run.refill(3, 0);
     (0..3).for_each(|partition| run.prefetch.set_stopped(run.ids[partition], false));
     let taken = run.take_all();
-    assert_eq!([0, 1, 2].map(|partition| taken.iter().filter(|(own, _)| *own == partition).count()), [4, 34, 34]);
+    assert_eq!([0, 1, 2].map(|partition| taken.iter().filter(|(own, _)| *own == partition).count()), [4, 10, 39]);
 }
 
 #[test]
@@ -129,4 +129,15 @@ fn a_seek_empties_the_shelf_and_no_refill_may_come_before_it_is_made() {
     run.prefetch.seek(run.ids[0]);
     assert!(!run.prefetch.has_ready() && run.prefetch.needs_steering());
     assert_eq!(run.steers(), [Steer::Seek(run.ids[0], None)]);
+}
+
+#[test]
+fn a_new_client_fetches_from_where_the_shelf_ends_and_the_engine_hears_of_it_there() {
+    let mut run = Run::new(1, 1 << 20);
+    run.refill(0, 2);
+    run.prefetch.start_again(FETCH, run.now);
+    let next = run.prefetch.next_to_fetch(run.ids[0], &run.engine);
+    assert_eq!(next, Some(Bookmark { offset: 2, leader_epoch: Some(3) }));
+    let items: Vec<_> = std::iter::from_fn(|| Some(run.prefetch.take(&mut run.engine, run.now)?.1)).collect();
+    assert!(matches!(items[..], [Item::Record(_), Item::Record(_), Item::NewClient]));
 }

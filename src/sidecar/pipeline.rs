@@ -239,7 +239,7 @@ impl Pipeline {
                 }
             }
             Event::FetcherMade(model, made) => {
-                self.reader.take_fetcher(model, made, &mut self.engine, self.now);
+                self.reader.take_fetcher(model, made, &self.engine, self.now);
                 self.control_waiting = true;
             }
             Event::Answered(answered) => {

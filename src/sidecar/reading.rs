@@ -97,7 +97,8 @@ impl Reader {
     }
 
     fn begin_fetching(&mut self, ids: Vec<PartitionId>, engine: &Engine) {
-        let start = |id| (self.assignment.get(id).topic_partition.clone(), engine.next_needed(id).map(|at| at.offset));
+        let offset = |id| self.prefetch.next_to_fetch(id, engine).map(|next| next.offset);
+        let start = |id| (self.assignment.get(id).topic_partition.clone(), offset(id));
         self.fetcher.change(Change::Assign(ids.into_iter().map(start).collect()));
     }
 
@@ -118,12 +119,11 @@ impl Reader {
         &mut self,
         model: Model,
         made: Result<Arc<Consumer>, kafka::Error>,
-        engine: &mut Engine,
+        engine: &Engine,
         now: Time,
     ) {
         if self.fetcher.made(model, made, now) {
             self.prefetch.start_again(model.fetch_size, now);
-            engine.handle_restart();
             self.begin_fetching(self.assignment.ids().collect(), engine);
         }
     }
@@ -172,6 +172,7 @@ impl Reader {
         match item {
             Item::Record(incoming) => self.take_record(id, incoming, engine, now),
             Item::End(end) => self.take_end(id, end, engine, now),
+            Item::NewClient => engine.handle_new_client(id),
         }
         Ok(Some(size))
     }

@@ -73,8 +73,8 @@ pub struct Assigned {
 }
 
 impl Assigned {
-    pub fn start_fetching(&mut self, engine: &Engine) {
-        self.position = Some(engine.next_needed(self.id).map_or(0, |next| next.offset));
+    pub fn start_fetching(&mut self, prefetch: &Prefetch, engine: &Engine) {
+        self.position = Some(prefetch.next_to_fetch(self.id, engine).map_or(0, |next| next.offset));
     }
 
     fn fetch(&mut self, log: &Log, end: i64) -> Option<Item> {
@@ -149,8 +149,8 @@ impl World {
         }
         if self.now < HEALED && self.random.u8(..50) == 0 {
             prefetch.start_again(self.plan.fetch_size, self.now);
-            engine.handle_restart();
-            assigned.values_mut().for_each(|assigned| assigned.start_fetching(engine));
+            assigned.values_mut().for_each(|assigned| assigned.start_fetching(prefetch, engine));
+            return true;
         }
         let ends: HashMap<_, _> = assigned.iter().map(|(&partition, own)| (own.id, self.log_ends[partition])).collect();
         let (per_partition, in_all) = (self.random.usize(1..20), self.random.usize(1..40));
@@ -179,6 +179,10 @@ impl World {
             Item::Record(incoming) => incoming,
             Item::End(end) => {
                 node.engine.handle_end(id, end, self.now);
+                return true;
+            }
+            Item::NewClient => {
+                node.engine.handle_new_client(id);
                 return true;
             }
         };

@@ -178,8 +178,8 @@ impl World {
             Tenure { inherited: self.checks.durable.get(&partition).cloned().unwrap_or_default(), ..Tenure::default() };
         let generation = self.generations[partition];
         let mut assigned = Assigned { id, generation, position: None, revoked: false, cut_short: false, tenure };
-        assigned.start_fetching(&node.engine);
         node.prefetch.add(id);
+        assigned.start_fetching(&node.prefetch, &node.engine);
         node.assigned.insert(partition, assigned);
     }
 

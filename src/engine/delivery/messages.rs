@@ -179,8 +179,6 @@ pub(super) struct Messages {
     ordering: Ordering,
     entries: SecondaryMap<Ticket, Entry>,
     partitions: SecondaryMap<PartitionId, Partition>,
-    /// How many of them are draining.
-    draining: usize,
     backoffs: BTreeSet<(Time, Ticket)>,
     counts: Counts,
     admitted: u64,
@@ -200,7 +198,6 @@ impl Messages {
             ordering,
             entries: SecondaryMap::new(),
             partitions: SecondaryMap::new(),
-            draining: 0,
             backoffs: BTreeSet::new(),
             counts: Counts { untried_for_app: vec![0; endpoints], splitting: vec![0; endpoints], ..Counts::default() },
             admitted: 0,
@@ -217,20 +214,19 @@ impl Messages {
 
     /// Its messages must have been removed.
     pub fn remove_partition(&mut self, id: PartitionId) {
-        self.draining -= usize::from(self.partitions.remove(id).is_some_and(|partition| partition.is_draining));
+        self.partitions.remove(id);
         self.counts.loads.remove(id);
         self.counts.untried_for_codec.remove(id);
     }
 
     pub fn begin_drain(&mut self, id: PartitionId) {
-        if let Some(partition) = self.partitions.get_mut(id).filter(|partition| !partition.is_draining) {
+        if let Some(partition) = self.partitions.get_mut(id) {
             partition.is_draining = true;
-            self.draining += 1;
         }
     }
 
-    pub fn partitions_being_sent(&self) -> usize {
-        self.partitions.len() - self.draining
+    pub fn partitions(&self) -> usize {
+        self.partitions.len()
     }
 
     pub fn is_draining(&self, ticket: Ticket) -> bool {

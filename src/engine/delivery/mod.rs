@@ -65,8 +65,6 @@ pub(super) struct Delivery {
     /// The endpoint whose turn it is.
     next_endpoint: usize,
     rate: Rate,
-    /// How many partitions the whole group reads; 0 outside a group.
-    group_partitions: usize,
     /// The produce step.
     dead_letters: VecDeque<Ticket>,
     open_dead_letters: usize,
@@ -92,7 +90,6 @@ impl Delivery {
             lookups: BTreeMap::new(),
             next_endpoint: 0,
             rate: Rate::new(rules.rate_limit, rules.group_rate_limit),
-            group_partitions: 0,
             dead_letters: VecDeque::new(),
             open_dead_letters: 0,
             gates: Gates::new(rules.endpoints, rules.outage_after),
@@ -126,21 +123,19 @@ impl Delivery {
     pub fn add_partition(&mut self, id: PartitionId, name: Arc<TopicPartition>) {
         self.gates.add_partition(id, &name.topic);
         self.messages.add_partition(id, name);
-        self.share_rate();
     }
 
     pub fn set_group_partitions(&mut self, count: usize) {
-        self.group_partitions = count;
-        self.share_rate();
+        self.rate.set_group_partitions(count);
     }
 
-    fn share_rate(&mut self) {
-        self.rate.set_share(self.messages.partitions_being_sent(), self.group_partitions);
+    /// From now on its share of the group's rate is that of the partitions that it has now.
+    pub fn share_rate(&mut self) {
+        self.rate.set_own_partitions(self.messages.partitions());
     }
 
     pub fn stop_sending(&mut self, ids: &[PartitionId]) {
         ids.iter().for_each(|&id| self.messages.begin_drain(id));
-        self.share_rate();
         for ticket in self.messages.of_partitions(ids) {
             // The witnesses that an undecided message waits for will not be sent, so its verdict is left to the next owner.
             if matches!(self.messages[ticket].state(), State::Queued(Step::Decode | Step::Send) | State::Undecided) {
@@ -164,7 +159,6 @@ impl Delivery {
             self.messages.remove_partition(id);
             self.gates.remove_partition(id);
         }
-        self.share_rate();
     }
 
     /// Takes out of every queue the messages that have left its state by another way than its front.

@@ -11,6 +11,9 @@ const BURST: f64 = 0.02;
 pub(super) struct Rate {
     own_limit: Option<f64>,
     group_limit: Option<f64>,
+    /// How many partitions this member's share is for, and how many the whole group reads; 0 outside a group.
+    own_partitions: usize,
+    group_partitions: usize,
     /// The lower of the two limits.
     per_second: Option<f64>,
     tokens: f64,
@@ -19,14 +22,32 @@ pub(super) struct Rate {
 
 impl Rate {
     pub fn new(own_limit: Option<f64>, group_limit: Option<f64>) -> Self {
-        let mut rate = Self { own_limit, group_limit, per_second: None, tokens: 1.0, counted_at: Time::ZERO };
-        rate.set_share(1, 1);
+        let mut rate = Self {
+            own_limit,
+            group_limit,
+            own_partitions: 0,
+            group_partitions: 0,
+            per_second: None,
+            tokens: 1.0,
+            counted_at: Time::ZERO,
+        };
+        rate.share_out();
         rate
     }
 
-    /// This member sends the messages of `held` of the group's partitions.
-    pub fn set_share(&mut self, held: usize, of_group: usize) {
-        let share = held.max(1) as f64 / of_group.max(held).max(1) as f64;
+    pub fn set_own_partitions(&mut self, count: usize) {
+        self.own_partitions = count;
+        self.share_out();
+    }
+
+    pub fn set_group_partitions(&mut self, count: usize) {
+        self.group_partitions = count;
+        self.share_out();
+    }
+
+    fn share_out(&mut self) {
+        let own = self.own_partitions.max(1);
+        let share = own as f64 / self.group_partitions.max(own) as f64;
         self.per_second =
             self.own_limit.into_iter().chain(self.group_limit.map(|limit| limit * share)).reduce(f64::min);
     }
@@ -61,8 +82,9 @@ mod tests {
     #[test]
     fn the_lower_of_its_own_limit_and_its_share_of_the_groups_holds() {
         let mut rate = Rate::new(Some(100.0), Some(600.0));
+        rate.set_group_partitions(12);
         let limits = [1, 6].map(|held| {
-            rate.set_share(held, 12);
+            rate.set_own_partitions(held);
             rate.per_second
         });
         assert_eq!(limits, [Some(50.0), Some(100.0)]);

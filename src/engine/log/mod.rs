@@ -406,8 +406,10 @@ impl Log {
         }
     }
 
-    pub fn doubt_logs(&mut self) {
-        self.partitions.values_mut().for_each(Partition::doubt);
+    pub fn doubt_log(&mut self, id: PartitionId) {
+        if let Some(partition) = self.partitions.get_mut(id) {
+            partition.doubt();
+        }
     }
 
     pub fn finish_survey(&mut self, is_fresh: impl Fn(PartitionId) -> bool, asked_at: Time) {

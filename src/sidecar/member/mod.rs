@@ -97,6 +97,8 @@ pub struct Member {
     /// The present consumer's; they end with it.
     tasks: JoinSet<Done>,
     answering: Option<Answering>,
+    /// A cooperative rebalance takes two rounds: partitions are revoked in the first, and get their new owners in the second.
+    awaits_second_round: bool,
     /// `None` while it is a member.
     joining_since: Option<Time>,
     survey: Routine,
@@ -141,6 +143,7 @@ impl Member {
             unreadable: BTreeSet::new(),
             tasks: JoinSet::new(),
             answering: None,
+            awaits_second_round: false,
             joining_since: Some(Time::ZERO),
             survey: Routine::default(),
             listing: Routine::default(),
@@ -275,6 +278,7 @@ impl Member {
         self.pipeline.set_consumer(None);
         self.tasks = JoinSet::new();
         self.answering = None;
+        self.awaits_second_round = false;
         self.survey = Routine::default();
         self.listing = Routine::default();
         self.subscribed.clear();

@@ -55,6 +55,7 @@ impl Member {
                 }
                 let kafka = &self.settings.kafka;
                 let revokes_all = kafka.protocol == Protocol::Classic && kafka.assignor != Assignor::CooperativeSticky;
+                self.awaits_second_round = kafka.protocol == Protocol::Classic && !revokes_all && !lost;
                 if lost || revokes_all {
                     self.joining_since = Some(pipeline.now());
                 }
@@ -84,6 +85,9 @@ impl Member {
         self.survey.ask_again_at(self.pipeline.now());
         self.pipeline.change(Change::Accept);
         self.pipeline.reader.assign(starts, &mut self.pipeline.engine);
+        if !std::mem::take(&mut self.awaits_second_round) {
+            self.pipeline.engine.finish_rebalance();
+        }
     }
 }
 
