@@ -58,6 +58,11 @@ retry:
 # dead_letter:
 #   topic: orders-dead-letters
 
+# The body of the app's success is written to a topic.
+# reply:
+#   topic: orders-priced
+#   exactly_once: true # in one transaction with the commit
+
 payload:
   # encoding: gzip # for producers that write no content-encoding header
   max_size: 1GiB # of one message, joined or decompressed
@@ -85,7 +90,7 @@ commit:
 admin:
   listen: "[::]:9464" # IPv6 and IPv4
 
-publish: # for publish.listen and the produce command
+publish: # for publish.listen, replies and the produce command
   # listen: 127.0.0.1:9465
   encoding: auto # compresses only what does not fit one record; or none, or a codec
   level: 5

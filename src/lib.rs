@@ -9,6 +9,7 @@
 
 pub mod admin;
 pub mod app;
+mod blocking;
 pub mod cli;
 pub mod config;
 pub mod engine;

@@ -187,7 +187,7 @@ impl Transcoder {
         if let Some(typed) = &of_value {
             whole.body = self.decode_value(typed, &whole.body, may_block)?;
         }
-        whole.has_decoded_key = key.is_some();
+        whole.stored_key = key.as_ref().and(whole.head.key()).map(Into::into);
         let is_framing =
             |name| whole.schema.is_some() && Side::Value.owns(name) || key.is_some() && Side::Key.owns(name);
         if key.is_some() || whole.head.headers().any(|(name, _)| is_framing(name)) {
@@ -201,7 +201,7 @@ impl Transcoder {
 
     fn decode_value(&self, (schema, selection): &Typed, body: &Body, may_block: bool) -> Result<Body, NotDecoded> {
         if schema.is_json() {
-            return Ok(body.after(selection.skip as u64));
+            return Ok(body.slice(selection.skip as u64..body.size()));
         }
         if body.size() > MAX_VALUE {
             return Err(too_large(format!("a schema decodes at most {MAX_VALUE} bytes")));

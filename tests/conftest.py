@@ -99,6 +99,11 @@ def dead_letter_topic(kafka):
 
 
 @pytest.fixture
+def reply_topic(kafka):
+    return kafka.create_topic(unique("replies"))
+
+
+@pytest.fixture
 def dead_letters(kafka, topic, group, dead_letter_topic):
     """Waits for lag 0, then gives each dead letter's offset and reason, by offset."""
 

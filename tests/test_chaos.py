@@ -3,11 +3,13 @@
 import os
 import random
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from harness.app import OK, Answer
+from harness import replies
+from harness.app import OK, REJECT, Answer
 from harness.chaos import QUICK_FAILOVER, Chaos
 from harness.group import wait_shared
 from harness.kafka import Cluster
@@ -75,6 +77,40 @@ def test_no_fault_loses_or_reorders_a_record(chaos, topic, full):
     rounds, records, rate = (10, 2_000_000, 7000) if full else (1, 0, 1500)
     found = run(chaos, topic, chaos.all_faults, rounds, records, rate)
     assert (found.lost, found.out_of_order) == (0, 0)
+
+
+def pytest_generate_tests(metafunc):
+    """The quick run leaves the other modes to test_exactly_once.py, where no broker is restarted."""
+    if "exactly_once" in metafunc.fixturenames:
+        others = [(True, "consumer"), (False, "classic")] if metafunc.config.getoption("--full") else []
+        metafunc.parametrize(("exactly_once", "protocol"), [(True, "classic"), *others])
+
+
+def test_no_fault_loses_a_reply_and_in_transactions_none_repeats_one(
+    kafka, topic, group, dead_letter_topic, app, sidecar, full, exactly_once, protocol
+):
+    reply_topic, usual = kafka.create_topic(partitions=4, replicas=3), app.handler
+    app.handler = lambda request: REJECT if request.offset % 500 == 7 else replace(usual(request), body=request.body)
+    sections = {
+        "reply": {"topic": reply_topic, "exactly_once": exactly_once},
+        "dead_letter": {"topic": dead_letter_topic},
+    }
+    sidecars = [
+        sidecar(
+            kafka={"protocol": protocol, "properties": {"client.id": f"pod-{n}"}}, commit={"interval": None}, **sections
+        )
+        for n in range(3)
+    ]
+    wait_shared(sidecars, PARTITIONS)
+    chaos = Chaos(kafka, group, PARTITIONS, sidecars, app, random.Random(SEED))
+    rounds, records, rate = (10, 2_000_000, 7000) if full else (1, 0, 1500)
+
+    run(chaos, topic, chaos.all_faults, rounds, records, rate)
+
+    kafka.wait_no_transaction(reply_topic)
+    found = replies.faults(kafka.stream(reply_topic), kafka.read_settled(dead_letter_topic), kafka.end_offsets(topic))
+    print(f"of the replies and dead letters: {found}")
+    assert found == Faults(repeated=0 if exactly_once else found.repeated)
 
 
 def test_the_tally_sees_each_kind_of_fault():

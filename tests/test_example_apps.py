@@ -1,5 +1,7 @@
 """The apps in examples/apps work, and the manual shows them as they are."""
 
+import json
+
 import pytest
 
 from harness.kafka import Record
@@ -37,3 +39,16 @@ def test_the_manual_shows_every_example_app_as_it_is():
     manual = (ROOT / "docs" / "app-contract.md").read_text()
     assert {path.name for path in EXAMPLES.iterdir() if path.is_file()} == set(COMMANDS)
     assert [name for name in COMMANDS if f"\n{(EXAMPLES / name).read_text()}```\n" not in manual] == []
+
+
+def test_the_manuals_pipeline_works_as_it_is_shown(kafka, topic, group, reply_topic, sidecar, tmp_path):
+    folder = ROOT / "examples" / "pipeline"
+    assert f"\n{(folder / 'price.py').read_text()}```\n" in (ROOT / "docs" / "pipelines.md").read_text()
+    kafka.produce(topic, [Record(json.dumps({"item": "tea", "quantity": count}), "customer-7") for count in (0, 2)])
+
+    with serve([*GUNICORN, "price:app"], folder, tmp_path) as server:
+        sidecar(app={"url": server.url}, reply={"topic": reply_topic, "exactly_once": True})
+        kafka.wait_caught_up(group, topic)
+
+    [reply] = kafka.read_settled(reply_topic)
+    assert (reply.key, json.loads(reply.value)) == (b"customer-7", {"item": "tea", "cents": 500})

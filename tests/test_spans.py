@@ -125,6 +125,18 @@ def test_a_published_message_is_sent_and_processed_in_its_callers_trace(kafka, t
     assert (process.trace_id, process.parent_span_id) == (send.trace_id, send.span_id)
 
 
+def test_a_reply_is_sent_in_the_trace_of_its_try(kafka, topic, group, reply_topic, app, sidecar, collector):
+    kafka.produce(topic, [Record(headers=context(7))])
+    app.handler = lambda _: Answer(body=b"{}")
+    running = sidecar(env={ENDPOINT: collector.origin}, reply={"topic": reply_topic})
+    kafka.wait_caught_up(group, topic)
+    running.stop()
+
+    process, send = spans(collector)
+    assert (send.name, send.trace_id, send.parent_span_id) == (f"send {reply_topic}", process.trace_id, process.span_id)
+    assert send.span_id.hex() in kafka.read(reply_topic)[0].header("traceparent")
+
+
 def test_the_standard_variables_are_obeyed(kafka, topic, group, app, sidecar, collector):
     kafka.produce(topic, [Record(headers=context(1, "03")), Record(headers=context(2, "00")), Record()])
     variables = {

@@ -32,6 +32,16 @@ class Report:
     waits: list[float] | None
 
 
+def reply_reader(brokers: str, topic: str, messages: int, warm_up: int = 0) -> subprocess.Popen[str]:
+    """Reads this many replies, and gives `report_of` what it has seen."""
+    options = flags(brokers=brokers, topic=topic, messages=messages, warm_up=warm_up)
+    return subprocess.Popen([str(build.rig()), "read", *options], stdout=subprocess.PIPE, text=True)
+
+
+def report_of(reader: subprocess.Popen[str]) -> Report:
+    return Report(**json.loads(reader.communicate()[0]))
+
+
 class App:
     def __init__(self, **options: object) -> None:
         command = [str(build.rig()), "serve", *flags(**options)]

@@ -7,7 +7,7 @@ from driver.broker import Topic
 from driver.commands import Send
 from driver.deliveries import CHUNK, GIB, USUAL, Whole, on_all_cores
 from driver.run import Workload
-from driver.workloads import HUNG, ONE_PARTITION
+from driver.workloads import HUNG, ONE_PARTITION, reply_delay
 from harness.util import KIB, MIB
 
 CODECS = ("zlib", "gzip", "zstd", "lz4", "lz4-block", "snappy")
@@ -96,4 +96,10 @@ COMMANDS = [
     Workload("start-stop", "a start on a backlog; SIGTERM under load", commands.start_and_stop),
     Workload("thousand-partitions", "idle, with 1,000 partitions", commands.thousand_partitions),
 ]
-CASES = [*SCALE, *DELIVERY, *PAYLOAD, *SCHEMAS, *COMMANDS]
+REPLIES = [
+    Workload("reply-delay", "from a record to its visible reply, at 200 a second", reply_delay(exactly_once=False)),
+    Workload("reply-delay-once", "the same, exactly once", reply_delay(exactly_once=True)),
+    Workload("reply-64k", "64 KiB replies, exactly once", deliveries.with_replies(Topic(20_000, 64 * KIB))),
+    Workload("reply-one-key", "1 KiB replies of one key, exactly once", deliveries.with_replies(Topic(50_000, keys=1))),
+]
+CASES = [*SCALE, *DELIVERY, *PAYLOAD, *SCHEMAS, *REPLIES, *COMMANDS]

@@ -13,6 +13,8 @@ PANELS = [
     ("instant", "mib", "1 KiB records: MiB resident", "less"),
     ("batch", "cpu_us", "Batches of 100: CPU µs a record", "less"),
     ("large", "cpu_us", "64 KiB records: CPU µs a record", "less"),
+    ("pipeline", "cpu_us", "Replies to a topic: CPU µs a record", "less"),
+    ("pipeline-once", "cpu_us", "Replies exactly once: CPU µs a record", "less"),
     ("quiet", "median_delay_ms", "A quiet topic: median delay, ms", "less"),
     ("slow", "bound_percent", "A 100 ms app: % of the possible rate", "more"),
     ("tail", "bound_percent", "An app with a 1 s tail: % of the possible rate", "more"),

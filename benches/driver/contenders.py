@@ -28,6 +28,8 @@ class Job:
     lean: bool = False
     # The URL of a schema registry, if the values are to be decoded.
     registry: str = ""
+    # Where the answers go, if anywhere.
+    reply_topic: str = ""
     settings: Settings = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
     output: Path = NOWHERE
@@ -36,7 +38,7 @@ class Job:
     admin_port: int = field(default_factory=free_port)
 
     def variables(self) -> dict[str, str]:
-        names = ("brokers", "topic", "group", "concurrency", "batch", "admin_port", "registry")
+        names = ("brokers", "topic", "group", "concurrency", "batch", "admin_port", "registry", "reply_topic")
         derived = {"URL": self.app.url, "GOGC": "100" if self.lean else "400"}
         return {name.upper(): str(getattr(self, name)) for name in names} | derived
 
@@ -75,6 +77,7 @@ class Outrigger(Contender):
             "app": {"url": job.app.url, "format": "json" if job.batch > 1 else "raw"},
             "workers": {"concurrency": job.concurrency},
             "schemas": {"url": job.registry} if job.registry else None,
+            "reply": {"topic": job.reply_topic} if job.reply_topic else None,
             "admin": {"listen": f"127.0.0.1:{job.admin_port}"},
         }
         file = job.directory / "outrigger.yaml"
@@ -103,7 +106,7 @@ class Bento(GoPeer):
     def start(self, job: Job) -> Process:
         # Joining lines spares it the parsing that a JSON array would cost.
         batching = {"count": job.batch, "period": "100ms", "processors": [{"archive": {"format": "lines"}}]}
-        settings = build.PEERS / "bento" / "bento.yaml"
+        settings = build.PEERS / "bento" / ("pipeline.yaml" if job.reply_topic else "bento.yaml")
         decoding = [{"schema_registry_decode": {"url": job.registry, "avro_raw_json": True}}] if job.registry else []
         variables = {"BATCHING": json.dumps(batching if job.batch > 1 else {}), "PROCESSORS": json.dumps(decoding)}
         return job.spawn(self.build(), "-c", settings, **variables)

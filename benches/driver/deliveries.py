@@ -80,6 +80,14 @@ def traced(share: float) -> Callable[[Run], Figures]:
     return measure
 
 
+def with_replies(topic: Topic) -> Callable[[Run], Figures]:
+    def measure(run: Run) -> Figures:
+        with run.broker.scratch_topic() as replies:
+            return Whole(topic, {"reply": {"topic": replies, "exactly_once": True}}, {"echo": True})(run)
+
+    return measure
+
+
 def ten_routes(app: App) -> Settings:
     """Only the last one matches."""
     values = [*(f"other-{n}" for n in range(9)), "value-of-field-19"]

@@ -51,6 +51,9 @@ def _beside_peers(results: Results) -> Iterator[Target]:
     yield ratio("avro", "cpu_us", "CPU a record", 1 / 2)
     yield own("avro", "mib", "MiB resident", 48)
     yield ratio("protobuf", "cpu_us", "CPU a record", 0.333)
+    for workload in ("pipeline", "pipeline-once"):
+        yield ratio(workload, "cpu_us", "CPU a record", 1 / 2)
+        yield own(workload, "mib", "MiB resident", 56)
     for workload, percent in (("slow", 97), ("tail", 90)):
         yield own(workload, "bound_percent", "% of the bound", percent, at_least=True)
         yield ratio(workload, "cpu_us", "CPU a record", 1 / 2)
@@ -65,6 +68,7 @@ def _alone(results: Results) -> Iterator[Target]:
     for case, usual, limit in (
         ("order-partition", "usual", 1.5),
         ("json-64k", "usual-64k", 1.4),
+        ("pipeline-once", "pipeline", 1.15),
         ("traced-some", "usual", 1.1),
         ("traced-all", "usual", 1.5),
     ):

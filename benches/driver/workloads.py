@@ -2,11 +2,13 @@
 
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from driver import schemas
-from driver.app import App, Report
+from driver.app import App, Report, reply_reader, report_of
 from driver.broker import Topic
 from driver.contenders import PEERS
 from driver.process import SHARED_CORE, Process, idle_seconds
@@ -33,21 +35,31 @@ class Backlog:
     warm_up: float = 1.5
     lean: bool = False
     app: Mapping[str, object] = field(default_factory=dict)
+    # The app then echoes each body, and these settings say how it is written.
+    reply: Mapping[str, object] | None = None
 
     def __call__(self, run: Run) -> Figures:
         topic = run.broker.filled(self.topic)
         warm_up, its_share = (JVM_WARM_UP_SECONDS, 0.75) if run.contender.is_jvm else (self.warm_up, 0.25)
-        options = {"concurrency": self.concurrency, "batch": self.batch, "lean": self.lean}
+        options: dict[str, Any] = {"concurrency": self.concurrency, "batch": self.batch, "lean": self.lean}
+        options |= {"settings": {"reply": self.reply}} if self.reply else {}
         with (
+            run.broker.scratch_topic() if self.reply else nullcontext("") as replies,
             schemas.registry(self.topic.schema, schemas.of_orders(self.topic)) as registry,
-            run.app(batches=self.batch > 1, any_size=bool(registry), **self.app) as app,
-            run.contender.start(run.job(topic, app, registry=registry, **options)) as process,
+            run.app(batches=self.batch > 1, any_size=bool(registry), echo=bool(replies), **self.app) as app,
+            run.contender.start(run.job(topic, app, registry=registry, reply_topic=replies, **options)) as process,
         ):
             app.first_delivery(process)
             self._let_run(app, process, warm_up, its_share)
             with run.profiled(process):
                 figures = self._window(app, process)
-            return figures | run.check_gaps(app, process)
+            figures |= run.check_gaps(app, process)
+            if not replies:
+                return figures
+            answered = app.report().messages
+            seen = report_of(reply_reader(run.broker.bootstrap, replies, answered))
+            of_replies = run.checks(seen, max(0, answered - seen.messages))
+            return figures | {name: figures[name] + count for name, count in of_replies.items()}
 
     def _window(self, app: App, process: Process) -> Figures:
         def clocks() -> tuple[float, ...]:
@@ -92,6 +104,28 @@ def quiet(run: Run) -> Figures:
                 "idle_millicores": millicores,
                 "first_delivery_s": first_delivery,
             }
+
+
+def reply_delay(exactly_once: bool) -> Callable[[Run], Figures]:
+    """From a record's sending to when a `read_committed` reader has its reply."""
+
+    def measure(run: Run) -> Figures:
+        rate = 200
+        live = Topic(rate * (2 + WINDOW_SECONDS))
+        with run.broker.scratch_topic() as topic, run.broker.scratch_topic() as replies, run.app(echo=True) as app:
+            subprocess.run(run.broker.loader(topic, Topic(1)), check=True)
+            job = run.job(topic, app, reply_topic=replies, settings={"reply": {"exactly_once": exactly_once}})
+            with (
+                run.contender.start(job) as process,
+                reply_reader(run.broker.bootstrap, replies, live.messages, warm_up=2 * rate) as reader,
+            ):
+                app.first_delivery(process)
+                subprocess.run(run.broker.loader(topic, live, skip=1, rate=rate), check=True)
+                seen = report_of(reader)
+                delays = {"median_delay_ms": seen.median_delay_ms, "p99_delay_ms": seen.p99_delay_ms}
+                return run.checks(seen, live.messages - seen.messages) | delays | {"mib": process.peak_mib()}
+
+    return measure
 
 
 def idle_millicores(process: Process, seconds: float) -> float:
@@ -152,6 +186,20 @@ WORKLOADS = [
         Backlog(Topic(1_000_000, schema="protobuf"), lean=True),
         ("bento",),
         ("bento",),
+    ),
+    Workload(
+        "pipeline",
+        "as instant; the app echoes the body, which goes to a second topic",
+        Backlog(EVENTS, lean=True, reply={"exactly_once": False}),
+        ("go", "bento"),
+        ("go", "bento"),
+    ),
+    Workload(
+        "pipeline-once",
+        "the same, exactly once",
+        Backlog(EVENTS, lean=True, reply={"exactly_once": True}),
+        ("pc-threads",),
+        ("pc-threads",),
     ),
     Workload(
         "slow",

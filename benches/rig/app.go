@@ -6,6 +6,7 @@ import (
 	"log"
 	"os"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -18,7 +19,7 @@ var (
 )
 
 type appOptions struct {
-	anySize                       bool
+	anySize, echo                 bool
 	socket, certificate, ordering string
 	batches, dapr, timed, watched bool
 	delay, tailDelay, warmUp      time.Duration
@@ -56,6 +57,7 @@ func serve(arguments []string) {
 	flags.StringVar(&a.socket, "socket", "", "listen on this Unix socket, not on loopback")
 	flags.StringVar(&a.certificate, "certificate", "", "serve TLS, without delays, and write the certificate here")
 	flags.BoolVar(&a.anySize, "any-size", false, "a schema has changed the bodies, so their sizes are not checked")
+	flags.BoolVar(&a.echo, "echo", false, "answer with the request's body")
 	flags.StringVar(&a.ordering, "ordering", "key", "the order to check: key or partition")
 	flags.BoolVar(&a.batches, "batches", false, "a request may hold many messages")
 	flags.BoolVar(&a.dapr, "dapr", false, "batches are Dapr's")
@@ -85,7 +87,11 @@ func (a *app) handle(r *request, to answerer) {
 		return
 	}
 	answer := answerDone
-	if len(r.body) > 0 {
+	if a.echo {
+		r.echo = append(r.echo[:0], "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: "...)
+		r.echo = append(append(strconv.AppendInt(r.echo, int64(len(r.body)), 10), "\r\n\r\n"...), r.body...)
+		answer = r.echo
+	} else if len(r.body) > 0 {
 		answer = readDaprBatch(r)
 	}
 	a.inspect(r)

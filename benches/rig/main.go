@@ -9,10 +9,10 @@ import (
 func main() {
 	log.SetFlags(0)
 	commands := map[string]func([]string){
-		"serve": serve, "load": load, "print": printDocuments, "post": post, "relay": relay,
+		"serve": serve, "load": load, "print": printDocuments, "post": post, "relay": relay, "read": read,
 	}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
-		log.Fatal("usage: rig serve|load|print|post|relay [OPTION...]")
+		log.Fatal("usage: rig serve|load|print|post|relay|read [OPTION...]")
 	}
 	commands[os.Args[1]](os.Args[2:])
 }

@@ -72,7 +72,7 @@ func servePlain(a *app) {
 func (c *connection) read(a *app, buffer []byte) {
 	flags := uintptr(syscall.MSG_DONTWAIT)
 	// Of a single message only the start matters, and TCP can discard the rest without copying it.
-	if !a.batches && a.socket == "" {
+	if !a.batches && !a.echo && a.socket == "" {
 		if c.inBody && len(c.marks) > 0 {
 			flags |= syscall.MSG_TRUNC
 		} else {

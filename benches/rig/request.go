@@ -14,7 +14,8 @@ type request struct {
 	remaining int
 	partial   []byte // the start of a head or a mark that a read has cut
 	marks     []mark
-	body      []byte // kept only for Dapr's batches
+	body      []byte // kept only for Dapr's batches, and to be echoed
+	echo      []byte
 }
 
 // feed takes the next bytes of a connection, and reports whether they complete a request. No contender pipelines.
@@ -26,6 +27,9 @@ func (r *request) feed(data []byte, o *appOptions) bool {
 	}
 	if r.remaining -= len(data); r.remaining < 0 {
 		log.Fatal("a request has more bytes than its content-length")
+	}
+	if o.echo {
+		r.body = append(r.body, data...)
 	}
 	if o.dapr && o.batches {
 		r.body = append(r.body, data...)

@@ -4,7 +4,7 @@ use hyper::StatusCode;
 use hyper::header::{HeaderMap, HeaderName, LOCATION};
 
 use crate::engine::{Class, Failure};
-use crate::net::{Reply, retry_after};
+use crate::net::{Received, retry_after};
 use crate::payload::dead_letter::MAX_DETAIL;
 
 const REDIRECT_HINT: &str = " (redirects are not followed; does the URL lack a trailing slash?)";
@@ -15,9 +15,10 @@ pub(super) fn is_reject(verdict: &[u8]) -> bool {
 }
 
 /// `None` for a success. An app that says `outrigger-verdict: reject` has not taken the message, whatever its status.
-pub(super) fn refusal(reply: &Reply) -> Option<Failure> {
-    let is_sure = reply.headers.get(VERDICT).is_some_and(|verdict| is_reject(verdict.as_bytes()));
-    (is_sure || !reply.status.is_success()).then(|| failure(reply.status, is_sure, &reply.headers, &reply.body))
+pub(super) fn refusal(received: &Received) -> Option<Failure> {
+    let is_sure = received.headers.get(VERDICT).is_some_and(|verdict| is_reject(verdict.as_bytes()));
+    (is_sure || !received.status.is_success())
+        .then(|| failure(received.status, is_sure, &received.headers, &received.body))
 }
 
 pub(super) fn failure(status: StatusCode, is_sure: bool, headers: &HeaderMap, body: &[u8]) -> Failure {

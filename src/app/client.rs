@@ -14,6 +14,7 @@ use super::format::{Context, Format};
 use super::headers::{Headers, TRUE, Unsendable};
 use super::json::Json;
 use super::raw::Raw;
+use super::replies::Destinations;
 use super::routes::Routes;
 use crate::config::{self, Settings, Url};
 use crate::engine::Parcel;
@@ -34,6 +35,7 @@ pub struct App {
     /// By endpoint.
     pub targets: Vec<Target>,
     pub(super) format: Box<dyn Format>,
+    pub(super) destinations: Arc<Destinations>,
     pub(super) timeout: Duration,
     pub(super) takes_batches: bool,
     pub(super) group: Arc<str>,
@@ -50,7 +52,12 @@ impl App {
             let socket = app.socket.as_deref().filter(|_| url.0.authority() == routes.urls()[0].0.authority());
             Target::new(url, socket, app.ca_file.as_deref()).context("app.ca_file")
         };
-        let context = Context { routes: routes.clone(), id_suffix: replay.and_then(Replay::id_suffix).map(Into::into) };
+        let destinations = Arc::new(Destinations::new(settings));
+        let context = Context {
+            routes: routes.clone(),
+            destinations: destinations.clone(),
+            id_suffix: replay.and_then(Replay::id_suffix).map(Into::into),
+        };
         let headers = app.headers.iter().map(|(name, value)| Ok((name.parse()?, value.expose().parse()?)));
         Ok(Self {
             targets: routes.urls().iter().map(target).collect::<anyhow::Result<_>>()?,
@@ -61,6 +68,7 @@ impl App {
                 }
                 config::Format::Json => Box::new(Json(context)),
             },
+            destinations,
             timeout: app.timeout.0,
             takes_batches: app.format == config::Format::Json,
             group: settings.kafka.group.as_str().into(),
@@ -105,8 +113,8 @@ impl App {
     pub async fn check_ready(&self) -> anyhow::Result<()> {
         let Some(ready) = &self.ready else { return self.check_port(0).await };
         let headers = HeaderMap::from_iter(self.headers.iter().cloned());
-        let reply = ready.fetch(Method::GET, headers, Outbound::default(), READY_TIMEOUT).await;
-        let status = reply.with_context(|| format!("cannot reach the app at {}", ready.url))?.status;
+        let received = ready.fetch(Method::GET, headers, Outbound::default(), READY_TIMEOUT).await;
+        let status = received.with_context(|| format!("cannot reach the app at {}", ready.url))?.status;
         anyhow::ensure!(status.is_success(), "the app at {} answers {status}", ready.url);
         Ok(())
     }

@@ -1,18 +1,21 @@
-//! The `cloudevents` format: from the Kafka binding to the HTTP binding, and Knative's attributes for a plain record.
+//! The `cloudevents` format: from the Kafka binding to the HTTP binding and back, and Knative's attributes for a plain record.
 
-use std::io;
+use std::io::{self, BufReader};
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::{BufMut, BytesMut};
-use hyper::header::HeaderName;
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode_byte, utf8_percent_encode};
+use serde::Deserialize;
 
-use super::format::Format;
+use super::draft::{Draft, unescape};
+use super::format::{Format, answer_with};
 use super::headers::{Headers, media_type, own_content_type};
 use super::raw::{Raw, record_header};
-use crate::engine::Parcel;
+use super::replies::{Success, unwritable};
+use crate::engine::{Answer, Parcel};
 use crate::net::Outbound;
-use crate::payload::Record;
+use crate::payload::{Body, Record};
 
 const REQUIRED: [&str; 4] = ["ce_specversion", "ce_id", "ce_source", "ce_type"];
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -41,6 +44,53 @@ impl Format for CloudEvents {
         }
         Ok(Outbound::from(&parcel.message.body))
     }
+
+    fn read_replies(&self, parcels: &mut [Parcel], success: Success) -> Answer {
+        let (headers, parcel) = (&success.received.headers, &parcels[0]);
+        let reply = match event_in(headers, &success.body, parcel) {
+            Ok(None) => return self.raw.read_replies(parcels, success),
+            Ok(Some(draft)) => self.raw.reply(parcel, draft, success.body, headers, success.traceparent.as_ref()),
+            Err(why) => Err(unwritable(why)),
+        };
+        answer_with(&mut parcels[0], reply.map(Some))
+    }
+}
+
+/// The event that an answer holds, if any, in the Kafka binding.
+fn event_in<'a>(headers: &'a HeaderMap, body: &Body, parcel: &Parcel) -> Result<Option<Draft<'a>>, &'static str> {
+    #[derive(Deserialize)]
+    struct Structured {
+        partitionkey: Option<String>,
+    }
+    let mut draft = Draft::of(headers)?;
+    let kind = headers.get(CONTENT_TYPE).and_then(|kind| strip_prefix(kind.as_bytes(), "application/cloudevents"));
+    let partition_key = match kind {
+        Some(kind) if strip_prefix(kind, "-batch").is_some() => {
+            return Err("the Kafka binding has no batches of events");
+        }
+        Some(_) if body.size() == 0 => return Ok(None),
+        Some(_) => {
+            let event = serde_json::from_reader::<_, Structured>(BufReader::new(body.reader()));
+            event.ok().and_then(|event| event.partitionkey).map(String::into_bytes)
+        }
+        None if headers.keys().any(|name| name.as_str().starts_with("ce-")) => {
+            for (name, value) in headers {
+                if let Some(name) = name.as_str().strip_prefix("ce-") {
+                    draft.add(format!("ce_{name}").into_bytes(), unescape(value));
+                }
+            }
+            if !REQUIRED.iter().all(|name| draft.has(name)) {
+                return Err("an event needs ce-specversion, ce-id, ce-source and ce-type");
+            }
+            headers.get("ce-partitionkey").map(|key| unescape(key).into_owned())
+        }
+        None => return Ok(None),
+    };
+    // The attribute is text, so one that is only passed on stands for the key's own bytes.
+    let given = parcel.message.head.key().map(String::from_utf8_lossy);
+    let partition_key = partition_key.filter(|key| given.is_none_or(|given| given.as_bytes() != key));
+    draft.key = draft.key.or(partition_key.map(Into::into));
+    Ok(Some(draft))
 }
 
 fn strip_prefix<'a>(text: &'a [u8], prefix: &str) -> Option<&'a [u8]> {

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use bytes::BufMut;
 
 use super::headers::{Headers, escape};
+use super::replies::{Destinations, Success};
 use super::routes::Routes;
-use crate::engine::{Answer, Parcel};
-use crate::net::{Outbound, Reply};
+use crate::engine::{Answer, Failure, Parcel};
+use crate::net::{Outbound, Received};
+use crate::payload::Reply;
 
 /// The defaults suit a format that sends one message a request, and takes any 2xx as done.
 pub(super) trait Format: Send + Sync {
@@ -25,14 +27,29 @@ pub(super) trait Format: Send + Sync {
         0
     }
 
-    fn read_success(&self, _parcels: &[Parcel], _reply: &Reply) -> Answer {
+    fn read_success(&self, _parcels: &[Parcel], _reply: &Received) -> Answer {
         Answer::Done
+    }
+
+    /// The same where replies are wanted, which it gives to their parcels. It blocks only for a body that has a store.
+    fn read_replies(&self, parcels: &mut [Parcel], success: Success) -> Answer;
+}
+
+/// For a format with one message a request, and at most one reply to it.
+pub(super) fn answer_with(parcel: &mut Parcel, reply: Result<Option<Reply>, Failure>) -> Answer {
+    match reply {
+        Ok(reply) => {
+            parcel.replies = reply.map(|reply| Arc::from([reply]));
+            Answer::Done
+        }
+        Err(failure) => Answer::Failed(failure),
     }
 }
 
 /// What every format needs beside the parcels.
 pub(super) struct Context {
     pub routes: Arc<Routes>,
+    pub destinations: Arc<Destinations>,
     pub id_suffix: Option<String>,
 }
 

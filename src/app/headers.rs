@@ -1,22 +1,21 @@
-//! Any bytes as HTTP headers, and back.
+//! Any bytes as HTTP headers.
 
 use bytes::{BufMut, BytesMut};
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::payload::{Record, Whole};
 
 /// Bytes past ASCII are always escaped.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 
-pub const KEY: HeaderName = HeaderName::from_static("kafka-key");
-pub const SCHEMA_NAME: HeaderName = HeaderName::from_static("kafka-schema-name");
-pub const TOMBSTONE: HeaderName = HeaderName::from_static("kafka-tombstone");
+pub(super) const KEY: HeaderName = HeaderName::from_static("kafka-key");
+pub(super) const SCHEMA_NAME: HeaderName = HeaderName::from_static("kafka-schema-name");
+pub(super) const TOPIC: HeaderName = HeaderName::from_static("kafka-topic");
+pub(super) const TOMBSTONE: HeaderName = HeaderName::from_static("kafka-tombstone");
 pub(super) const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 pub(super) const TRUE: HeaderValue = HeaderValue::from_static("true");
 pub(super) const RECORD_HEADER: &str = "kafka-header-";
-/// Record headers that are HTTP headers too, under their own names.
-const SHARED: [&str; 3] = ["content-type", "traceparent", "tracestate"];
 
 /// Far more than servers take, and far fewer than fill a `HeaderMap`, on which hyper would panic.
 const MAX_HEADERS: usize = 8192;
@@ -79,10 +78,6 @@ pub(super) fn escape(bytes: &[u8], buffer: &mut impl BufMut) {
     percent_encode(bytes, ESCAPED).for_each(|piece| buffer.put_slice(piece.as_bytes()));
 }
 
-pub fn unescape(value: &HeaderValue) -> Vec<u8> {
-    percent_decode(value.as_bytes()).collect()
-}
-
 /// A record header that can go into a request unchanged.
 pub(super) fn printable(value: Option<&[u8]>) -> Option<&[u8]> {
     value
@@ -137,29 +132,6 @@ fn is_traceparent(value: &[u8]) -> bool {
     let (Some(version), Some(trace), Some(parent), Some(_)) = (hex(2), hex(32), hex(16), hex(2)) else { return false };
     let is_set = |id: &[u8]| id.iter().any(|&digit| digit != b'0');
     version != b"ff" && is_set(trace) && is_set(parent) && (version != b"00" || fields.next().is_none())
-}
-
-/// The key and headers that a request to publish asks for: the reverse of a delivery. The value marks a tombstone.
-pub fn to_record(headers: &HeaderMap) -> Result<Record, &'static str> {
-    if headers.get_all(KEY).iter().count() > 1 {
-        return Err("kafka-key is given twice");
-    }
-    let mut own: Vec<(&str, Vec<u8>)> = Vec::new();
-    for (name, value) in headers {
-        let name = name.as_str();
-        match name.strip_prefix(RECORD_HEADER) {
-            Some("") => return Err("kafka-header- lacks a name"),
-            Some(name) => own.push((name, unescape(value))),
-            None if SHARED.contains(&name) && !headers.contains_key(format!("{RECORD_HEADER}{name}")) => {
-                own.push((name, value.as_bytes().into()));
-            }
-            None if name == "content-encoding" => own.push((name, value.as_bytes().into())),
-            None => {}
-        }
-    }
-    let tombstone = headers.get(TOMBSTONE).is_some_and(|value| value == "true");
-    let own = own.iter().map(|(name, value)| (name.as_bytes(), Some(&value[..])));
-    Ok(Record::new(headers.get(KEY).map(unescape).as_deref(), (!tombstone).then_some(&[]), own))
 }
 
 #[cfg(test)]

@@ -3,17 +3,19 @@
 use std::io;
 
 use bytes::BufMut;
-use hyper::header::{CONTENT_TYPE, HeaderName};
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
-use super::format::{Context, Format};
+use super::draft::{Draft, unescape};
+use super::format::{Context, Format, answer_with};
 use super::headers::{
-    Headers, KEY, RECORD_HEADER, SCHEMA_NAME, TOMBSTONE, TRACEPARENT, TRUE, own_content_type, printable, traceparent,
+    Headers, KEY, RECORD_HEADER, SCHEMA_NAME, TOMBSTONE, TOPIC, TRACEPARENT, TRUE, own_content_type, printable,
+    traceparent,
 };
-use crate::engine::Parcel;
+use super::replies::{Success, complete, unwritable};
+use crate::engine::{Answer, Failure, Parcel};
 use crate::net::Outbound;
-use crate::payload::Header;
+use crate::payload::{Body, Header, Reply};
 
-const TOPIC: HeaderName = HeaderName::from_static("kafka-topic");
 const PARTITION: HeaderName = HeaderName::from_static("kafka-partition");
 const OFFSET: HeaderName = HeaderName::from_static("kafka-offset");
 const TIMESTAMP: HeaderName = HeaderName::from_static("kafka-timestamp");
@@ -32,9 +34,33 @@ impl Format for Raw {
         record.headers().for_each(|header| record_header(header, headers));
         Ok(Outbound::from(&parcel.message.body))
     }
+
+    fn read_replies(&self, parcels: &mut [Parcel], success: Success) -> Answer {
+        let Success { received, body, traceparent, .. } = success;
+        let reply = Draft::of(&received.headers).map_err(unwritable).and_then(|draft| {
+            let is_reply = draft.is_tombstone || body.size() > 0;
+            is_reply.then(|| self.reply(&parcels[0], draft, body, &received.headers, traceparent.as_ref())).transpose()
+        });
+        answer_with(&mut parcels[0], reply)
+    }
 }
 
 impl Raw {
+    /// `headers` are the answer's.
+    pub fn reply(
+        &self,
+        parcel: &Parcel,
+        draft: Draft,
+        body: Body,
+        headers: &HeaderMap,
+        span: Option<&HeaderValue>,
+    ) -> Result<Reply, Failure> {
+        let (Self(context), mut id) = (self, Vec::with_capacity(128));
+        let topic = context.destinations.topic(parcel, headers.get(TOPIC).map(unescape).as_deref())?;
+        context.write_id(parcel, &mut id);
+        complete(draft, (topic, body), (parcel, &id), span)
+    }
+
     /// Writes all but the record's own headers. Without a `content_type` of its own, it has its route's.
     pub fn describe(&self, parcel: &Parcel, content_type: Option<&[u8]>, headers: &mut Headers) {
         let (Self(context), record) = (self, &parcel.message.head);

@@ -14,10 +14,16 @@ use tokio::time::{Instant, Sleep};
 use super::answer;
 use super::client::{App, RequestError};
 use super::headers::TRACEPARENT;
+use super::replies::{Success, unwritable};
 use super::spans::{Span, trace_id};
+use crate::blocking::blocking;
 use crate::engine::{Answer, Class, Failure, Request, Try};
-use crate::net::{Connection, ExchangeError, Outbound, Reply};
+use crate::net::{Collector, Connection, ExchangeError, Outbound, Received};
 use crate::payload::dead_letter::MAX_DETAIL;
+use crate::payload::{AssemblyError, BLOCK, Body, Store};
+
+/// The replies to a batch are read in memory whole.
+const MAX_BATCH_ANSWER: u64 = 64 << 20;
 
 pub struct Answered {
     pub request: Request,
@@ -29,6 +35,8 @@ pub struct Answered {
 
 pub struct Workers<E> {
     app: Arc<App>,
+    /// For answers with large replies.
+    collector: Arc<Collector>,
     answers: UnboundedSender<E>,
     mailboxes: Vec<UnboundedSender<Request>>,
     /// By endpoint. The last to finish goes first, so a quiet topic keeps few connections busy.
@@ -36,8 +44,11 @@ pub struct Workers<E> {
 }
 
 impl<E: From<Answered> + Send + 'static> Workers<E> {
-    pub fn new(app: Arc<App>, answers: UnboundedSender<E>) -> Self {
-        Self { idle: vec![Vec::new(); app.targets.len()], app, answers, mailboxes: Vec::new() }
+    /// `max_size` is the limit on a message.
+    pub fn new(app: Arc<App>, store: Store, max_size: u64, answers: UnboundedSender<E>) -> Self {
+        let most = if app.takes_batches { max_size.min(MAX_BATCH_ANSWER) } else { max_size };
+        let collector = Arc::new(Collector::new(store, most));
+        Self { idle: vec![Vec::new(); app.targets.len()], app, collector, answers, mailboxes: Vec::new() }
     }
 
     /// The engine bounds the requests in flight, and with them the workers.
@@ -55,7 +66,12 @@ impl<E: From<Answered> + Send + 'static> Workers<E> {
         let (mailbox, requests) = unbounded_channel();
         let index = self.mailboxes.len();
         self.mailboxes.push(mailbox);
-        let worker = Worker { app: self.app.clone(), connection: None, buffer: BytesMut::new() };
+        let worker = Worker {
+            app: self.app.clone(),
+            collector: self.collector.clone(),
+            connection: None,
+            buffer: BytesMut::new(),
+        };
         tokio::spawn(worker.run(index, requests, self.answers.clone()));
         index
     }
@@ -63,6 +79,7 @@ impl<E: From<Answered> + Send + 'static> Workers<E> {
 
 struct Worker {
     app: Arc<App>,
+    collector: Arc<Collector>,
     connection: Option<Connection>,
     buffer: BytesMut,
 }
@@ -76,13 +93,20 @@ impl Worker {
     ) {
         // One timer for all requests: moving it later costs next to nothing.
         let mut deadline = Box::pin(tokio::time::sleep(self.app.timeout));
-        while let Some(request) = self.next_request(&mut requests, deadline.as_mut()).await {
+        while let Some(mut request) = self.next_request(&mut requests, deadline.as_mut()).await {
             let span = Span::process(&request, self.app.takes_batches, &self.app.group).map(Box::new);
             let began = tracing::enabled!(tracing::Level::DEBUG).then(Instant::now);
             let (answer, status) = match self.deliver(&request, span.as_deref(), deadline.as_mut()).await {
-                Ok(reply) => {
-                    let success = || self.app.format.read_success(&request.parcels, &reply);
-                    (answer::refusal(&reply).map_or_else(success, Answer::Failed), Some(reply.status))
+                Ok(received) => {
+                    let status = received.status;
+                    let answer = match answer::refusal(&received) {
+                        Some(failure) => Answer::Failed(failure),
+                        None if self.wants_replies(&request) => {
+                            self.read_replies(&mut request, received, span.as_deref()).await
+                        }
+                        None => self.app.format.read_success(&request.parcels, &received),
+                    };
+                    (answer, Some(status))
                 }
                 Err(failure) => (Answer::Failed(failure), None),
             };
@@ -120,7 +144,7 @@ impl Worker {
         request: &Request,
         span: Option<&Span>,
         mut deadline: Pin<&mut Sleep>,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Received, Failure> {
         // A kept connection that ends with no answer is tried again, which would let a suspect kill the app twice.
         if request.kind == Try::Suspect {
             self.connection = None;
@@ -150,20 +174,40 @@ impl Worker {
                     None => return failed(Class::Unreachable, "no connection within app.timeout"),
                 },
             };
+            let collector = self.wants_replies(request).then_some(&*self.collector);
             let keep = |status: StatusCode| match status.is_success() {
+                true if collector.is_some() => BLOCK,
                 true => app.format.answer_size(&request.parcels),
                 false => MAX_DETAIL,
             };
-            match connection.exchange(outbound, keep, deadline.as_mut()).await {
-                Ok(reply) => {
+            match connection.exchange(outbound, keep, collector, deadline.as_mut()).await {
+                Ok(received) => {
                     self.connection = Some(connection);
-                    return Ok(reply);
+                    return Ok(received);
                 }
                 // The app may have closed it just as we used it.
                 Err(ExchangeError::NoAnswer(_)) if !is_new => has_broken = true,
                 Err(error) => return failed_exchange(error),
             }
         }
+    }
+
+    fn wants_replies(&self, request: &Request) -> bool {
+        request.parcels.iter().any(|parcel| self.app.destinations.takes_replies_to(parcel))
+    }
+
+    async fn read_replies(&mut self, request: &mut Request, mut received: Received, span: Option<&Span>) -> Answer {
+        let store = received.collected.is_some().then(|| self.collector.store.clone());
+        let body = received.collected.take().unwrap_or_else(|| Body::Memory(std::mem::take(&mut received.body).into()));
+        let success = Success { received, body, store, traceparent: span.and_then(Span::traceparent) };
+        if success.store.is_none() {
+            return self.app.format.read_replies(&mut request.parcels, success);
+        }
+        let (app, mut parcels) = (self.app.clone(), std::mem::take(&mut request.parcels));
+        let read;
+        (read, request.parcels) =
+            Box::pin(blocking(move || (app.format.read_replies(&mut parcels, success), parcels))).await;
+        read
     }
 
     async fn encode(&mut self, request: &Request) -> Result<hyper::Request<Outbound>, RequestError> {
@@ -198,11 +242,11 @@ fn log_try(request: &Request, answer: &Answer, status: Option<StatusCode>, took:
     }
 }
 
-fn failed(class: Class, summary: impl std::fmt::Display) -> Result<Reply, Failure> {
+fn failed(class: Class, summary: impl std::fmt::Display) -> Result<Received, Failure> {
     Err(Failure::new(class, summary.to_string()))
 }
 
-fn failed_exchange(error: ExchangeError) -> Result<Reply, Failure> {
+fn failed_exchange(error: ExchangeError) -> Result<Received, Failure> {
     let class = match error {
         ExchangeError::TimedOut => {
             return failed(
@@ -210,9 +254,12 @@ fn failed_exchange(error: ExchangeError) -> Result<Reply, Failure> {
                 "timeout: no whole answer within app.timeout; the app may still be working on it",
             );
         }
+        ExchangeError::NotKept(AssemblyError::Defect(_)) => {
+            return Err(unwritable("the answer is larger than payload.max_size, or than 64 MiB for a batch"));
+        }
         ExchangeError::NoAnswer(_) => Class::Broken,
         ExchangeError::BrokenAnswer(_) => Class::Failed,
-        ExchangeError::OwnBody(_) => Class::NotSent,
+        ExchangeError::OwnBody(_) | ExchangeError::NotKept(_) => Class::NotSent,
     };
     failed(class, format_args!("{:#}", anyhow::Error::from(error)))
 }

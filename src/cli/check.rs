@@ -9,7 +9,9 @@ use super::table::tame;
 use crate::app::App;
 use crate::config::{self, Settings};
 use crate::kafka::{self, Connector, Consumer};
-use crate::sidecar::{Finding, Verdict, examine_cluster, examine_registry, examine_sockets, examine_spill};
+use crate::sidecar::{
+    Finding, Verdict, examine_cluster, examine_registry, examine_sockets, examine_spill, examine_transactions,
+};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -48,7 +50,8 @@ pub(super) async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::R
 fn cluster(settings: &Settings) -> Result<Vec<Finding>, kafka::Error> {
     let connector = Connector::new(settings);
     let consumer = Consumer::reader(&connector, &settings.kafka.group, || ())?;
-    examine_cluster(settings, &connector, &consumer.client)
+    let findings = examine_cluster(settings, &connector, &consumer.client)?;
+    Ok(findings.into_iter().chain(examine_transactions(settings, connector)).collect())
 }
 
 /// The lines go to standard error, so that the output stays a settings file.

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::message::{as_text, body_as_text, fields_of, lines_about, say_as_json, show_time};
 use super::output::{counted, say, say_json, tell, write_out};
-use super::replay::report;
+use super::replay::{report, tell_of_replies};
 use super::table::tame;
 use super::times::{filter, parse_time};
 use crate::config::{Problems, Settings};
@@ -213,6 +213,7 @@ async fn replay(settings: &Settings, topic: &mut DeadLetters<'_>, arguments: Rep
         return list(topic, &letters, json);
     }
     tell(format_args!("replaying {count}{}", if body.is_some() { " with another body" } else { "" }));
+    tell_of_replies(settings);
     let summary = replay_letters(topic, &letters, body.as_deref()).await?;
     let dropped = (letters.len() as u64).saturating_sub(summary.delivered + summary.failed);
     if dropped > 0 && summary.cut_short.is_none() {

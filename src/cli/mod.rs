@@ -97,9 +97,12 @@ impl Command {
     fn uses(&self, settings: &Settings) -> Uses {
         let is_sidecar = self.needs() == Needs::Everything;
         let sidecar_writes = settings.dead_letter.topic.is_some() || settings.publish.listen.is_some();
+        let replies = self.needs() >= Needs::App && !settings.reply_topics().is_empty();
         Uses {
             consumer: self.needs() >= Needs::Group,
-            producer: matches!(self, Self::Produce(_) | Self::DeadLetters(_)) || is_sidecar && sidecar_writes,
+            producer: matches!(self, Self::Produce(_) | Self::DeadLetters(_))
+                || is_sidecar && sidecar_writes
+                || replies,
         }
     }
 

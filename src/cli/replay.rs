@@ -40,14 +40,27 @@ pub(super) async fn run(
         .map(|(time, otherwise)| time.map_or(otherwise.into(), |time| show_time(Some(time))));
     let which = if filter.keys.is_empty() { "all keys" } else { "one key" };
     tell(format_args!("replaying {which} of {topic} from {from} to {to}"));
+    tell_of_replies(settings);
     report(&replay_stretch(settings, &topic, filter).await?, json)
 }
 
-pub(super) fn report(&Summary { delivered, failed, cut_short }: &Summary, json: bool) -> anyhow::Result<()> {
-    match json {
-        true => say_json(&serde_json::json!({"delivered": delivered, "failed": failed, "cut_short": cut_short}))?,
-        false => say(format_args!("{delivered} delivered, {failed} failed"))?,
+/// A replay is outside the group, so it has no commit to put into a transaction.
+pub(super) fn tell_of_replies(settings: &Settings) {
+    if !settings.reply_topics().is_empty() {
+        tell(format_args!(
+            "the app's replies are written too, at least once, beside any that these messages have had before"
+        ));
     }
+}
+
+pub(super) fn report(&Summary { delivered, failed, replies, cut_short }: &Summary, json: bool) -> anyhow::Result<()> {
+    let mut fields = serde_json::json!({"delivered": delivered, "failed": failed, "cut_short": cut_short});
+    let mut line = format!("{delivered} delivered, {failed} failed");
+    if let Some(replies) = replies {
+        fields["replies"] = replies.into();
+        line += &format!(", {replies} replies written");
+    }
+    if json { say_json(&fields) } else { say(line) }?;
     if let Some(why) = cut_short {
         anyhow::bail!("the replay did not reach its end: {why}");
     }

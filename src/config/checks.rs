@@ -99,15 +99,7 @@ pub(super) fn check(settings: &Settings, needs: Needs, problems: &mut Problems) 
     for (key, size) in sizes {
         problems.require(size.0 > 0, key, "must be more than 0");
     }
-    if let Some(topic) = &settings.dead_letter.topic {
-        problems.require(TopicPattern::is_name(topic), "dead_letter.topic", "is no valid name for a topic");
-        let consumed = kafka.topics.iter().any(|pattern| pattern.matches(topic));
-        problems.require(
-            !consumed,
-            "dead_letter.topic",
-            "is matched by kafka.topics, so dead letters would go round forever",
-        );
-    }
+    check_written_topics(settings, problems);
     if let ChunkSetting::Mapping(mapping) = &payload.chunks.format {
         let mut require = |holds, name, what| problems.require(holds, &format!("payload.chunks.format.{name}"), what);
         require(mapping.id_header.is_some() || mapping.id_from_key, "id_header", "is required, or id_from_key");
@@ -128,6 +120,23 @@ pub(super) fn check(settings: &Settings, needs: Needs, problems: &mut Problems) 
     if let Some(most) = codec.max_level().filter(|&most| publish.level > most) {
         problems.add("publish.level", format!("must be at most {most} for {}", codec.name()));
     }
+}
+
+fn check_written_topics(settings: &Settings, problems: &mut Problems) {
+    let (dead_letter_topic, reply_topics) = (settings.dead_letter.topic.as_deref(), settings.reply_topics());
+    let mut check = |key: &str, topic: &str, what| {
+        problems.require(TopicPattern::is_name(topic), key, "is no valid name for a topic");
+        if settings.kafka.topics.iter().any(|pattern| pattern.matches(topic)) {
+            problems.add(key, format!("is matched by kafka.topics, so {what} would go round forever"));
+        }
+    };
+    dead_letter_topic.into_iter().for_each(|topic| check("dead_letter.topic", topic, "dead letters"));
+    reply_topics.iter().for_each(|(key, topic)| check(key, topic, "replies"));
+    for (key, topic) in &reply_topics {
+        problems.require(dead_letter_topic != Some(topic), key, "must not be dead_letter.topic");
+    }
+    let has_replies = !settings.reply.exactly_once || !reply_topics.is_empty();
+    problems.require(has_replies, "reply.topic", "is required with reply.exactly_once");
 }
 
 fn check_sasl(sasl: &Sasl, problems: &mut Problems) {
@@ -222,7 +231,8 @@ fn check_app(app: &App, problems: &mut Problems) {
     for (index, route) in app.routes.iter().enumerate() {
         let key = |name| format!("app.routes[{index}].{name}");
         problems.require(!(route.drop && route.url.is_some()), &key("drop"), "a route has a url or drops, not both");
-        let acts = route.drop || route.url.is_some() || route.content_type.is_some() || route.schemas.file.is_some();
+        let has_own = route.content_type.is_some() || route.schemas.file.is_some() || route.reply.is_some();
+        let acts = route.drop || route.url.is_some() || has_own;
         problems.require(acts, &key("url"), "is required, or drop: true");
         problems.require(route.content_type.as_deref().is_none_or(is_value), &key("content_type"), NOT_A_VALUE);
     }

@@ -70,6 +70,7 @@ sections! {
         workers: Workers,
         retry: Retry,
         dead_letter: DeadLetter,
+        reply: Reply,
         payload: Payload,
         schemas: Schemas,
         buffer: Buffer,
@@ -206,6 +207,8 @@ sections! {
         url: Option<Url>,
         /// For those that name no content type. Default: app.content_type.
         content_type: Option<String>,
+        /// The topic for these messages' replies, or none. Default: reply.topic. With none, their answers' bodies are ignored.
+        reply: Option<String>,
         /// Settle these messages without a request. Default: false. Only a replay brings them back.
         drop: bool,
     }
@@ -270,6 +273,18 @@ sections! {
         /// Where messages that are given up go. Default: none, so nothing is given up, and a record that keeps failing
         /// holds its key and the commit.
         topic: Option<String>,
+    }
+
+    /// The body of the app's success is written to a topic.
+    Reply {
+        /// Where replies go. Default: none, so the body of a success is ignored. Any body is written, a mere OK too.
+        topic: Option<String>,
+        /// The other topics that an answer may name. Default: none. An answer that names any other fails its message.
+        #[schemars(schema_with = "list::<String>")]
+        topics: Vec<String>,
+        /// Write replies, dead letters and commits in one transaction. Default: false, so a crash repeats replies. Only
+        /// readers with isolation.level read_committed see each once.
+        exactly_once: bool,
     }
 
     Payload {
@@ -358,7 +373,7 @@ sections! {
         socket: Option<PathBuf>,
     }
 
-    /// For publish.listen and the produce command.
+    /// For publish.listen, replies and the produce command.
     Publish {
         /// Where POST /topics/NAME is served. Default: off. It has no authentication, so it must be a loopback address
         /// or unix:/path.
@@ -400,8 +415,25 @@ impl Settings {
         self.retry.max_backoff.map_or(self.retry.backoff.0.max(Duration::from_secs(30)), |span| span.0)
     }
 
+    /// Every topic that a reply may go to, with the setting that names it.
+    pub fn reply_topics(&self) -> Vec<(String, &str)> {
+        let main = self.reply.topic.iter().map(|topic| ("reply.topic".into(), &**topic));
+        let others = self.reply.topics.iter().map(|topic| ("reply.topics".into(), &**topic));
+        let of_routes = self.app.routes.iter().enumerate().filter(|(_, route)| route.has_replies());
+        let of_routes = of_routes
+            .filter_map(|(index, route)| Some((format!("app.routes[{index}].reply"), route.reply.as_deref()?)));
+        main.chain(others).chain(of_routes).collect()
+    }
+
     pub fn spill_dir(&self) -> PathBuf {
         self.buffer.spill_dir.clone().unwrap_or_else(std::env::temp_dir)
+    }
+}
+
+impl Route {
+    /// False for `reply: none`. Whoever writes `false` means that too, and no topic of that name.
+    pub fn has_replies(&self) -> bool {
+        !self.reply.as_ref().is_some_and(|topic| ["none", "false"].iter().any(|word| topic.eq_ignore_ascii_case(word)))
     }
 }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ids::{KeyHash, PartitionId, Ticket, Time};
-use crate::payload::{AssemblyError, Chunk, Content, Defect, Part, Parts, Reason, Record, TopicPartition, Whole};
+use crate::payload::{
+    AssemblyError, Chunk, Content, Defect, Part, Parts, Reason, Record, Reply, TopicPartition, Whole,
+};
 
 /// A place in a partition's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,6 +100,8 @@ pub enum Action {
     Send(Request),
     /// Answer with `handle_produced`.
     Produce(Box<DeadLetter>),
+    /// Answer with `handle_written`; one is open at a time.
+    Write(Write),
     /// Answer with `handle_commit`; one is open at a time.
     Commit(Vec<Commit>),
     /// Offer no more of its records until `Resume`.
@@ -194,6 +198,8 @@ pub struct Parcel {
     pub key: Option<KeyHash>,
     pub attempt: u32,
     pub rule: usize,
+    /// What the app has answered it with. It is filled in before the request goes back to the engine.
+    pub replies: Option<Arc<[Reply]>>,
 }
 
 #[derive(Clone, Debug)]
@@ -267,6 +273,60 @@ pub struct DeadLetter {
     pub attempts: u32,
 }
 
+/// Records for the brokers, in their order. With commits, it is one transaction.
+#[derive(Debug)]
+pub struct Write {
+    pub outputs: Vec<Output>,
+    pub commits: Vec<Commit>,
+}
+
+/// What has to be in Kafka before one message can settle.
+#[derive(Debug)]
+pub struct Output {
+    /// The partition that the message was read from.
+    pub partition: PartitionId,
+    pub product: Product,
+}
+
+#[derive(Debug)]
+pub enum Product {
+    /// There may be none, if the message only keeps its place behind another's replies.
+    Replies(Arc<[Reply]>),
+    /// Only in a transaction.
+    DeadLetter(Box<DeadLetter>),
+}
+
+/// How a `Write` has ended, in the order of its outputs and its commits.
+#[derive(Debug)]
+pub struct Written {
+    pub outputs: Vec<Result<(), Unwritten>>,
+    pub commits: Vec<CommitResult>,
+    /// What has stopped the whole of it, unless that is routine, as a rebalance is.
+    pub error: Option<Arc<str>>,
+}
+
+impl Written {
+    /// None of this write is in Kafka, and none of its outputs is to blame.
+    pub fn interrupted(write: &Write) -> Self {
+        Self {
+            outputs: vec![Err(Unwritten::Interrupted); write.outputs.len()],
+            commits: vec![CommitResult::Refused; write.commits.len()],
+            error: None,
+        }
+    }
+}
+
+/// Why an output is not in Kafka.
+#[derive(Clone, Debug)]
+pub enum Unwritten {
+    /// Its topic will never take it, or another that went with it.
+    Refused(Arc<str>),
+    /// Its topic takes nothing for now.
+    Failed(Arc<str>),
+    /// Something else in the write went wrong.
+    Interrupted,
+}
+
 #[derive(Clone, Debug)]
 pub struct Commit {
     pub partition: PartitionId,
@@ -322,6 +382,7 @@ pub enum Happened {
     Held,
     DeadLettered(Reason),
     DeadLetterFailed,
+    ReplyFailed,
     /// Settled with no dead letter.
     Discarded(Reason),
     FailedInReplay,
@@ -336,6 +397,8 @@ pub enum Dependency {
     Codec(Arc<str>),
     /// Its gate is outside the engine, which only hears when a lookup ends.
     Registry,
+    /// The writing of replies, and of transactions.
+    Replies,
 }
 
 #[derive(Clone, Debug)]

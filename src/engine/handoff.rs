@@ -52,7 +52,7 @@ pub(super) enum FromDelivery {
 /// What one partition's messages are doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Load {
-    /// Those that are with the app or on their way to the dead-letter topic. A drain waits for them.
+    /// Those that are with the app or on their way to a topic. A drain waits for them.
     pub open: usize,
     /// Untried ones that wait for nothing but a worker or an answer, and so will most likely settle soon.
     pub advancing: usize,
@@ -63,8 +63,8 @@ pub(super) trait Demand {
     /// Whether more messages would be put to use.
     fn is_hungry(&self) -> bool;
     fn load(&self, partition: PartitionId) -> Load;
-    /// Bytes that it keeps about failed messages. They count against the buffer too.
-    fn history_size(&self) -> u64;
+    /// The bytes of replies that wait, and of what it keeps about failed messages. They count against the buffer too.
+    fn size_beside_records(&self) -> u64;
 }
 
 #[cfg(test)]

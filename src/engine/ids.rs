@@ -15,7 +15,7 @@ slotmap::new_key_type! {
 }
 
 /// Keys that collide share a lane, which only orders more than was asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct KeyHash(u64);
 
 impl KeyHash {

@@ -14,12 +14,14 @@ mod rules;
 mod status;
 mod timers;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
 pub use events::{
     Action, Answer, Arrival, Bookmark, Class, Codec, Commit, CommitResult, DeadLetter, Decoding, Dependency, Envelope,
-    Failure, Happened, NotDecoded, Notice, OutageStatus, Outcome, Parcel, Request, Route, Settlement, Shape, Try,
+    Failure, Happened, NotDecoded, Notice, OutageStatus, Outcome, Output, Parcel, Product, Request, Route, Settlement,
+    Shape, Try, Unwritten, Write, Written,
 };
 pub use ids::{KeyHash, PartitionId, Ticket, Time};
 pub use log::{ledger, offsets};
@@ -36,12 +38,18 @@ pub struct Engine {
     log: Log,
     delivery: Delivery,
     timers: Timers,
+    exactly_once: bool,
 }
 
 impl Engine {
     /// The seed is for the jitter of backoffs and probes.
     pub fn new(rules: Rules, seed: u64) -> Self {
-        Self { log: Log::new(rules.clone()), delivery: Delivery::new(rules, seed), timers: Timers::default() }
+        Self {
+            exactly_once: rules.exactly_once,
+            log: Log::new(rules.clone()),
+            delivery: Delivery::new(rules, seed),
+            timers: Timers::default(),
+        }
     }
 
     /// The next thing to do. Call it until it gives `None`, after any event and at `poll_timeout`.
@@ -56,12 +64,40 @@ impl Engine {
         if action.is_some() {
             return action;
         }
-        let action = self.log.poll_commit(&self.delivery, &mut self.timers);
+        let due = self.log.due_for_commit(&self.delivery, &mut self.timers);
+        let drained_any = self.hand_over(now);
+        let action = if self.exactly_once { self.poll_transaction(&due) } else { self.poll_commit_or_write(&due) };
+        let action = action.or_else(|| self.log.poll_flow(&mut self.timers));
         // What one half has just been told may give it more to do.
-        if (self.hand_over(now) || settled_any) && action.is_none() {
+        if (drained_any || settled_any) && action.is_none() {
             return self.poll_action(now);
         }
         action
+    }
+
+    fn poll_commit_or_write(&mut self, due: &[PartitionId]) -> Option<Action> {
+        if !due.is_empty() && self.log.may_commit(&mut self.timers) {
+            let commits = self.log.begin_commit(due, std::iter::empty(), self.timers.now());
+            if !commits.is_empty() {
+                return Some(Action::Commit(commits));
+            }
+        }
+        let outputs = self.delivery.poll_write(false, &mut self.timers, |_| |_| true);
+        (!outputs.is_empty()).then(|| Action::Write(Write { outputs, commits: Vec::new() }))
+    }
+
+    /// The outputs that wait, with the commits that tell of them as settled. It is all in hand, so it never waits for the app.
+    fn poll_transaction(&mut self, due: &[PartitionId]) -> Option<Action> {
+        if !self.log.may_commit(&mut self.timers) {
+            return None;
+        }
+        let (mut commits, now) = (Vec::new(), self.timers.now());
+        let outputs = self.delivery.poll_write(!due.is_empty(), &mut self.timers, |settling| {
+            commits = self.log.begin_commit(due, settling, now);
+            let committed: BTreeSet<_> = commits.iter().map(|commit| commit.partition).collect();
+            move |partition| committed.contains(&partition)
+        });
+        (!commits.is_empty()).then_some(Action::Write(Write { outputs, commits }))
     }
 
     /// When `poll_action` will have more to do without any event.
@@ -239,7 +275,17 @@ impl Engine {
 
     /// The broker's answer to the open commit, partition by partition.
     pub fn handle_commit(&mut self, result: impl Fn(&TopicPartition) -> CommitResult, now: Time) {
-        self.log.committed(result, now);
+        self.log.committed(|commit| result(&commit.topic_partition), now);
+    }
+
+    /// In a transaction, an output is written only if its partition's commit is accepted.
+    pub fn handle_written(&mut self, Written { outputs, commits, error }: Written, now: Time) {
+        self.delivery.written(outputs, error, now);
+        self.hand_over(now);
+        if self.exactly_once {
+            let mut results = commits.into_iter();
+            self.log.committed(|_| results.next().unwrap_or(CommitResult::Refused), now);
+        }
     }
 
     // An operator's orders.
@@ -286,6 +332,10 @@ impl Engine {
 
     pub fn outages(&self) -> Vec<OutageStatus> {
         self.delivery.outages()
+    }
+
+    pub fn can_write_replies(&self) -> bool {
+        self.delivery.can_write_replies()
     }
 
     /// Where a partition is read on from; `None` is the log's start.

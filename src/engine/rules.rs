@@ -52,6 +52,8 @@ pub struct Rules {
     pub chunk_ids_repeat: bool,
     /// False outside the group.
     pub commits: bool,
+    /// Replies and dead letters are written in one transaction with each commit.
+    pub exactly_once: bool,
     pub commit_interval: Duration,
     pub drain_timeout: Duration,
 }
@@ -84,6 +86,7 @@ impl Default for Rules {
             chunk_timeout: Duration::from_secs(600),
             chunk_ids_repeat: false,
             commits: true,
+            exactly_once: false,
             commit_interval: Duration::from_secs(1),
             drain_timeout: Duration::from_secs(35),
         }

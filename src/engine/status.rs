@@ -65,6 +65,11 @@ pub struct MessageCounts {
     /// Those that a replay tried and gave up.
     pub failed_in_replay: u64,
     pub dead_letter_failures: u64,
+    /// Replies that Kafka has, and failed writes of a message's replies.
+    pub replies: u64,
+    pub reply_failures: u64,
+    /// The bytes of the replies that wait to be written.
+    pub reply_bytes: u64,
     pub decode_failures: u64,
     pub late_answers: u64,
     pub outages: u64,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::client::Client;
 use super::oauth::parse_extensions;
-use super::producer;
 use super::properties::{self, Conf, FIXED, Kind, TOKEN_EXTENSIONS, number, security_protocol, session_timeout};
 use super::secrets::Secrets;
 use crate::config::{Kafka, Problems, Protocol, Settings, spelling};
@@ -19,7 +18,7 @@ const REFUSED: [(&str, &str); 14] = [
     ("partition.assignment.strategy", "use kafka.assignor"),
     ("auto.offset.reset", "use kafka.start_from"),
     ("partitioner", "keys are partitioned as the Java client does"),
-    ("transactional.id", "dead letters are not written in transactions"),
+    ("transactional.id", "reply.exactly_once makes it of kafka.group and client.id"),
     ("auto.commit.enable", "commits are Outrigger's to make"),
     ("offset.store.method", "commits are Outrigger's to make"),
     ("log.queue", "the logs are Outrigger's to write"),
@@ -53,6 +52,9 @@ pub fn check_settings(settings: &Settings, uses: Uses, problems: &mut Problems) 
     if uses.producer {
         check_together(settings, Kind::Producer, problems);
     }
+    if uses.producer && settings.reply.exactly_once && problems.0.is_empty() {
+        check_together(settings, Kind::Transactor, problems);
+    }
 }
 
 fn check_each_property(settings: &Settings, problems: &mut Problems) {
@@ -81,6 +83,11 @@ fn check_each_property(settings: &Settings, problems: &mut Problems) {
     if number(kafka, &["heartbeat.interval.ms"]).unwrap_or(3000) >= session_timeout(kafka) {
         problems.add(key("heartbeat.interval.ms"), "must be less than session.timeout.ms; it is 3000 if unset");
     }
+    // The group's commits would be read while a transaction is about to change them.
+    let reads_uncommitted =
+        kafka.properties.get("isolation.level").is_some_and(|level| level.trim() != "read_committed");
+    let sees_commits = !(settings.reply.exactly_once && reads_uncommitted);
+    problems.require(sees_commits, &key("isolation.level"), "must be read_committed for reply.exactly_once");
     if let Some(Err(what)) = kafka.properties.get(TOKEN_EXTENSIONS).map(|text| parse_extensions(text)) {
         problems.add(key(TOKEN_EXTENSIONS), what);
     }
@@ -145,8 +152,10 @@ fn check_together(settings: &Settings, kind: Kind, problems: &mut Problems) {
 }
 
 fn try_client(settings: &Settings, kind: Kind) -> Result<(), String> {
-    let defaults = if kind == Kind::Producer { &producer::DEFAULTS[..] } else { &[] };
-    let mut properties = properties::of_client(settings, kind, defaults, &[("group.id", "check")]);
+    let mut properties = properties::of_client(settings, kind, &[], &[("group.id", "check")]);
+    if kind == Kind::Transactor {
+        properties.set("transactional.id", "check");
+    }
     // Without TLS it opens no file.
     let logs_in = protocol_in_use(&settings.kafka).starts_with("sasl");
     properties.set("security.protocol", if logs_in { "sasl_plaintext" } else { "plaintext" });

@@ -69,7 +69,7 @@ impl Client {
             saw_consumer_protocol: AtomicBool::new(false),
         });
         let (native_kind, events) = match kind {
-            Kind::Producer => (rd::rd_kafka_type_t::RD_KAFKA_PRODUCER, rd::RD_KAFKA_EVENT_DR),
+            Kind::Producer | Kind::Transactor => (rd::rd_kafka_type_t::RD_KAFKA_PRODUCER, rd::RD_KAFKA_EVENT_DR),
             _ => (
                 rd::rd_kafka_type_t::RD_KAFKA_CONSUMER,
                 rd::RD_KAFKA_EVENT_REBALANCE | rd::RD_KAFKA_EVENT_OFFSET_COMMIT,

@@ -15,7 +15,7 @@ use rdkafka::bindings as rd;
 use super::client::Client;
 use super::connector::Connector;
 use super::fetched::Fetched;
-use super::native::{Code, Error, List, NativeEvent, Owned, Position, Queue, c_string, millis};
+use super::native::{Code, Error, List, NativeEvent, Owned, Position, Queue, c_string, millis, text};
 use super::properties::{self, Kind};
 use crate::engine::{Bookmark, CommitResult};
 use crate::payload::TopicPartition;
@@ -43,6 +43,9 @@ pub enum Rebalance {
     Assign(Vec<TopicPartition>),
     Revoke(Vec<TopicPartition>),
 }
+
+/// A member's id and generation at one moment. The group refuses a commit that is made in the name of an earlier one.
+pub struct Membership(pub(super) Owned<rd::rd_kafka_consumer_group_metadata_t>);
 
 type Wake = Box<dyn Fn() + Send + Sync>;
 
@@ -190,6 +193,19 @@ impl Consumer {
     pub fn assignment_lost(&self) -> bool {
         // SAFETY: the handle is valid.
         unsafe { rd::rd_kafka_assignment_lost(self.client.ptr()) != 0 }
+    }
+
+    /// `None` unless it is in its group with all that it was assigned. It waits a moment for librdkafka's main thread.
+    pub fn membership(&self) -> Option<Membership> {
+        // SAFETY: the copy is ours to destroy, and owns its strings.
+        unsafe {
+            let copy = rd::rd_kafka_consumer_group_metadata(self.client.ptr());
+            let copy = Owned::new(copy, rd::rd_kafka_consumer_group_metadata_destroy)?;
+            // A commit that names no member is taken from anyone.
+            let is_member = rd::rd_kafka_consumer_group_metadata_generation_id(copy.ptr()) > 0
+                && !text(rd::rd_kafka_consumer_group_metadata_member_id(copy.ptr())).is_empty();
+            (is_member && !self.assignment_lost()).then_some(Membership(copy))
+        }
     }
 
     /// Whether every rebalance replaces the whole assignment.
@@ -343,7 +359,7 @@ fn committed(event: &NativeEvent) -> Event<'static> {
     let refused = positions(event).into_iter().filter_map(|mut position| {
         position.error = position.error.or_else(|| whole.clone());
         let result = match position.error.as_ref()? {
-            error if error.code == Code::RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE => CommitResult::MetadataTooLarge,
+            error if error.is_metadata_too_large() => CommitResult::MetadataTooLarge,
             error if error.is_missing_topic() || error.is_denied() => CommitResult::Impossible,
             _ => CommitResult::Refused,
         };

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use bytes::Bytes;
 use rdkafka::bindings as rd;
 use rdkafka::bindings::rd_kafka_vtype_t::*;
 
 use super::client::Client;
-use super::native::{Code, Error, Owned, Queue};
+use super::native::{Code, Error, Owned, Queue, millis};
 use crate::payload::Record;
 use crate::telemetry::may_log;
 
@@ -26,20 +27,31 @@ pub(super) struct Link {
 }
 
 /// A record to write, with any headers that follow its own.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Entry<'a> {
     pub topic: &'a CStr,
     pub partition: i32,
     pub timestamp: i64,
-    pub record: &'a Record,
+    /// Its key and headers.
+    pub head: &'a Record,
+    pub value: Option<Bytes>,
     pub more_headers: &'a Record,
 }
 
 /// What goes with a record through librdkafka.
 struct Passenger {
     /// librdkafka reads the value where it lies.
-    _record: Record,
+    _value: Option<Bytes>,
     report: Box<dyn FnOnce(Written) + Send>,
+}
+
+type Memory = rd::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1;
+
+fn memory(bytes: Option<&[u8]>) -> Memory {
+    Memory {
+        ptr: bytes.map_or(null_mut(), |bytes| bytes.as_ptr().cast_mut().cast()),
+        size: bytes.map_or(0, <[u8]>::len),
+    }
 }
 
 impl Link {
@@ -61,24 +73,21 @@ impl Link {
     }
 
     /// Queues a record. Unless that fails, `report` hears the broker's answer, on another thread.
-    pub fn produce(&self, entry: Entry, report: impl FnOnce(Written) + Send + 'static) -> Result<(), Error> {
-        let passenger = Box::into_raw(Box::new(Passenger { _record: entry.record.clone(), report: Box::new(report) }));
+    pub fn produce(&self, mut entry: Entry, report: impl FnOnce(Written) + Send + 'static) -> Result<(), Error> {
+        let value = memory(entry.value.as_deref());
+        let passenger = Box::into_raw(Box::new(Passenger { _value: entry.value.take(), report: Box::new(report) }));
         self.unanswered.fetch_add(1, Relaxed);
-        self.queue_entry(entry, passenger).inspect_err(|_| {
+        self.queue_entry(entry, value, passenger).inspect_err(|_| {
             // SAFETY: a record that was refused is never reported, so the box is still ours.
             drop(unsafe { Box::from_raw(passenger) });
             self.unanswered.fetch_sub(1, Relaxed);
         })
     }
 
-    fn queue_entry(&self, entry: Entry, passenger: *mut Passenger) -> Result<(), Error> {
+    fn queue_entry(&self, entry: Entry, value: Memory, passenger: *mut Passenger) -> Result<(), Error> {
         use rd::rd_kafka_vu_s__bindgen_ty_1 as Value;
-        let Entry { topic, partition, timestamp, record, more_headers } = entry;
-        let memory = |bytes: Option<&[u8]>| rd::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 {
-            ptr: bytes.map_or(null_mut(), |bytes| bytes.as_ptr().cast_mut().cast()),
-            size: bytes.map_or(0, <[u8]>::len),
-        };
-        let all_headers = record.headers().chain(more_headers.headers());
+        let Entry { topic, partition, timestamp, head, more_headers, .. } = entry;
+        let all_headers = head.headers().chain(more_headers.headers());
         // SAFETY: the key and each header are copied, and the passenger keeps the value's bytes in place until the record
         // is reported. A record that is accepted owns its headers.
         unsafe {
@@ -97,8 +106,8 @@ impl Link {
             let arguments = [
                 (RD_KAFKA_VTYPE_TOPIC, Value { cstr: topic.as_ptr() }),
                 (RD_KAFKA_VTYPE_PARTITION, Value { i32_: partition }),
-                (RD_KAFKA_VTYPE_KEY, Value { mem: memory(record.key()) }),
-                (RD_KAFKA_VTYPE_VALUE, Value { mem: memory(record.value()) }),
+                (RD_KAFKA_VTYPE_KEY, Value { mem: memory(head.key()) }),
+                (RD_KAFKA_VTYPE_VALUE, Value { mem: value }),
                 (RD_KAFKA_VTYPE_TIMESTAMP, Value { i64_: timestamp }),
                 (RD_KAFKA_VTYPE_OPAQUE, Value { ptr: passenger.cast() }),
                 (RD_KAFKA_VTYPE_HEADERS, Value { headers: headers.ptr() }),
@@ -108,6 +117,18 @@ impl Link {
             headers.release();
         }
         Ok(())
+    }
+
+    /// Sends what is queued without lingering. True if all of it is answered within this time.
+    pub fn flush(&self, timeout: Duration) -> bool {
+        // SAFETY: the handle is valid.
+        Error::check(unsafe { rd::rd_kafka_flush(self.client.ptr(), millis(timeout)) }).is_ok()
+    }
+
+    /// Fails the records that have not been answered.
+    pub fn purge(&self) {
+        // SAFETY: the handle is valid.
+        unsafe { rd::rd_kafka_purge(self.client.ptr(), rd::RD_KAFKA_PURGE_F_QUEUE | rd::RD_KAFKA_PURGE_F_INFLIGHT) };
     }
 
     /// Takes acknowledgements until nobody else holds this link and none is due.
@@ -121,9 +142,9 @@ impl Link {
                 let (passenger, checked) = unsafe {
                     (Box::from_raw(message._private.cast::<Passenger>()), Error::check_field(&raw const message.err))
                 };
-                let Passenger { _record: record, report } = *passenger;
+                let Passenger { _value: value, report } = *passenger;
                 // Its room is given back with the report, so its memory goes first.
-                drop(record);
+                drop(value);
                 report(checked.map(|()| (message.partition, message.offset)).map_err(|error| self.explain(error)));
                 answered += 1;
             }
@@ -140,6 +161,9 @@ impl Link {
 
     /// After a fatal error, the records that were queued say only that they were purged.
     fn explain(&self, error: Error) -> Error {
-        self.client.fatal_error().unwrap_or_else(|| self.client.explain(error))
+        self.client
+            .fatal_error()
+            .filter(|_| !error.is_too_large() && !error.is_invalid_record())
+            .unwrap_or_else(|| self.client.explain(error))
     }
 }

@@ -140,6 +140,28 @@ impl Error {
         self.code == Code::RD_KAFKA_RESP_ERR_INVALID_RECORD
     }
 
+    /// A record or a call has failed only because something else has: another record, the transaction or the producer.
+    pub fn is_knock_on(&self) -> bool {
+        use Code::*;
+        matches!(
+            self.code,
+            RD_KAFKA_RESP_ERR__PURGE_QUEUE
+                | RD_KAFKA_RESP_ERR__PURGE_INFLIGHT
+                | RD_KAFKA_RESP_ERR__INVALID_DIFFERENT_RECORD
+                | RD_KAFKA_RESP_ERR__GAPLESS_GUARANTEE
+                | RD_KAFKA_RESP_ERR__STATE
+                | RD_KAFKA_RESP_ERR__FATAL
+                | RD_KAFKA_RESP_ERR__FENCED
+                | RD_KAFKA_RESP_ERR_PRODUCER_FENCED
+                | RD_KAFKA_RESP_ERR_INVALID_PRODUCER_EPOCH
+                | RD_KAFKA_RESP_ERR_INVALID_TXN_STATE
+        )
+    }
+
+    pub fn is_metadata_too_large(&self) -> bool {
+        self.code == Code::RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE
+    }
+
     pub fn is_denied(&self) -> bool {
         matches!(
             self.code,
@@ -188,6 +210,8 @@ pub(super) struct Owned<T> {
 pub(super) trait LocksItself {}
 impl LocksItself for rd::rd_kafka_t {}
 impl LocksItself for rd::rd_kafka_queue_t {}
+/// It needs no lock, since it never changes.
+impl LocksItself for rd::rd_kafka_consumer_group_metadata_t {}
 
 // SAFETY: such an object belongs to no thread.
 unsafe impl<T: LocksItself> Send for Owned<T> {}

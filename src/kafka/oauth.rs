@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::properties::{TOKEN_CA_FILE, TOKEN_EXTENSIONS};
 use super::secrets::Secrets;
 use crate::config::{Kafka, Sasl, Secret, Url};
-use crate::net::{Reply, Target};
+use crate::net::{Received, Target};
 
 /// A file is read again this often, since it may be replaced long before its token expires.
 const FILE_LIFETIME: Duration = Duration::from_secs(60);
@@ -117,26 +117,26 @@ impl TokenSource {
             if login == Login::Unencoded && !needs_encoding {
                 continue;
             }
-            let reply = self.post(&target, login, id, &secret)?;
-            let answer: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
-            if reply.status.is_success() {
+            let received = self.post(&target, login, id, &secret)?;
+            let answer: Value = serde_json::from_slice(&received.body).unwrap_or_default();
+            if received.status.is_success() {
                 self.login.store(index, Relaxed);
                 return token_of(&answer);
             }
-            let refusal = format!("answers {}{}", reply.status, self.cause_of(&answer));
+            let refusal = format!("answers {}{}", received.status, self.cause_of(&answer));
             // These are about the request, so the login was taken.
             let is_past_login = ["invalid_scope", "invalid_target", "unsupported_grant_type"]
                 .iter()
                 .any(|code| answer["error"] == *code);
             let may_be_login =
-                [StatusCode::BAD_REQUEST, StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&reply.status);
+                [StatusCode::BAD_REQUEST, StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&received.status);
             anyhow::ensure!(may_be_login && !is_past_login, refusal);
             first_refusal.get_or_insert(refusal);
         }
         anyhow::bail!(first_refusal.unwrap_or_default())
     }
 
-    fn post(&self, target: &Target, login: Login, id: &str, secret: &Secret) -> anyhow::Result<Reply> {
+    fn post(&self, target: &Target, login: Login, id: &str, secret: &Secret) -> anyhow::Result<Received> {
         let mut headers = HeaderMap::from_iter([
             (CONTENT_TYPE, "application/x-www-form-urlencoded".parse()?),
             (ACCEPT, "application/json".parse()?),

@@ -12,6 +12,8 @@ pub(super) enum Kind {
     /// A consumer that is given its partitions, or only asks questions.
     Reader,
     Producer,
+    /// A producer that writes in transactions.
+    Transactor,
 }
 
 /// Values that a promise depends on.
@@ -45,6 +47,16 @@ const DEFAULTS: [(&str, &str); 11] = [
     // A misspelt topic should be an error, not a new topic.
     ("allow.auto.create.topics", "false"),
     ("client.software.name", "outrigger"),
+];
+
+/// The producer's window bounds the queue.
+const OF_PRODUCER: [(&str, &str); 3] =
+    [("linger.ms", "1"), ("delivery.timeout.ms", "30000"), ("queue.buffering.max.messages", "0")];
+
+const OF_TRANSACTOR: [(&str, &str); 2] = [
+    // The coordinator turns a transaction away until it has written the markers of the one before.
+    ("retry.backoff.ms", "10"),
+    ("queue.buffering.max.messages", "0"),
 ];
 
 /// For the consumers whose fetches are not fitted. This counts compressed bytes, for each broker. A larger batch still arrives.
@@ -81,6 +93,12 @@ pub(super) fn number(kafka: &Kafka, names: &[&str]) -> Option<u64> {
     names.iter().find_map(|name| kafka.properties.get(*name)?.trim().parse().ok())
 }
 
+/// Unless the user sets one, it is the host's name, which in Kubernetes is the pod's.
+pub(super) fn client_id(kafka: &Kafka) -> String {
+    let host = || rustix::system::uname().nodename().to_string_lossy().into();
+    kafka.properties.get("client.id").cloned().unwrap_or_else(host)
+}
+
 /// What the settings of TLS and SASL come to, whatever `kafka.properties` says.
 pub(super) fn security_protocol(kafka: &Kafka) -> &'static str {
     match (kafka.sasl.mechanism.is_some(), kafka.tls.enabled) {
@@ -102,14 +120,19 @@ pub(super) fn of_client(
     let mut properties = Properties::default();
     properties.set_all(&DEFAULTS);
     properties.set("bootstrap.servers", kafka.brokers.join(","));
-    properties.set("client.id", rustix::system::uname().nodename().to_string_lossy());
+    properties.set("client.id", client_id(kafka));
     properties.set("client.software.version", env!("CARGO_PKG_VERSION"));
     set_security(&mut properties, kafka);
     set_limits(&mut properties, settings);
     match (kind, kafka.protocol) {
         (Kind::Member, Protocol::Classic) => properties.set("partition.assignment.strategy", spelling(kafka.assignor)),
         (Kind::Member, Protocol::Consumer) => properties.set("group.protocol", "consumer"),
-        (Kind::Reader | Kind::Producer, _) => {}
+        (Kind::Reader, _) => {}
+        (Kind::Producer, _) => properties.set_all(&OF_PRODUCER),
+        (Kind::Transactor, _) => {
+            properties.set_all(&OF_TRANSACTOR);
+            properties.set("transaction.timeout.ms", transaction_timeout(kafka).as_millis());
+        }
     }
     if (kind, kafka.protocol) == (Kind::Member, Protocol::Classic) && settings.workers.group_rate_limit.is_some() {
         // A member that stops leaves its share unused until the others' next heartbeat.
@@ -189,6 +212,11 @@ pub(super) fn of_fetcher(kafka: &Kafka, size: u64, queue_records: u64) -> Vec<(&
 pub fn topic_refresh_interval(kafka: &Kafka) -> std::time::Duration {
     let millis = number(kafka, &["topic.metadata.refresh.interval.ms"]).filter(|&millis| millis > 0);
     std::time::Duration::from_millis(millis.unwrap_or(30_000))
+}
+
+/// A transaction that a crash leaves open holds up the readers of its topics for this long.
+pub(super) fn transaction_timeout(kafka: &Kafka) -> std::time::Duration {
+    std::time::Duration::from_millis(number(kafka, &["transaction.timeout.ms"]).unwrap_or(10_000))
 }
 
 /// In milliseconds, under the classic protocol.

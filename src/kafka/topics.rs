@@ -30,6 +30,14 @@ pub struct Topic {
 }
 
 impl Topic {
+    pub fn require_write(self) -> Result<Self, Error> {
+        if self.may_write == Some(false) {
+            let text = format!("not authorized: the right to write the topic {} is missing", self.name);
+            return Err(Error { code: Code::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED, text });
+        }
+        Ok(self)
+    }
+
     pub fn topic_partitions(&self) -> impl Iterator<Item = TopicPartition> {
         (0..self.leaders.len() as i32).map(|partition| TopicPartition { topic: self.name.clone(), partition })
     }

@@ -15,7 +15,9 @@ use hyper_util::rt::TokioIo;
 use tokio::time::{Sleep, sleep};
 
 use super::body::Outbound;
+use super::inbound::{Collector, Inbound};
 use super::streams::Stream;
+use crate::payload::{AssemblyError, Body};
 
 /// Bounds what hyper queues of a streamed body, and the size of an answer's head.
 const MAX_BUFFER: usize = 256 << 10;
@@ -24,12 +26,14 @@ const MAX_HEADERS: usize = 8192;
 const UNREAD_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
-pub struct Reply {
+pub struct Received {
     pub status: StatusCode,
     pub headers: HeaderMap,
     /// As much of the body as was asked for.
     pub body: Vec<u8>,
     pub truncated: bool,
+    /// In place of those two: all of a longer body, if there was a collector for it.
+    pub collected: Option<Body>,
 }
 
 /// The wait that an answer asks for.
@@ -51,6 +55,16 @@ pub enum ExchangeError {
     OwnBody(#[source] hyper::Error),
     #[error("no whole answer in time")]
     TimedOut,
+    #[error("the answer cannot be kept")]
+    NotKept(#[source] AssemblyError),
+}
+
+/// How far an exchange has got.
+#[derive(Default)]
+struct Progress {
+    /// It now waits for the disk too, and not only for the connection.
+    is_collecting: AtomicBool,
+    is_whole: AtomicBool,
 }
 
 pub struct Connection {
@@ -91,7 +105,8 @@ impl Connection {
         self.driver.is_some() && self.sender.is_ready()
     }
 
-    /// Sends a request and reads the answer. `keep` says how much of the body matters, by status.
+    /// Sends a request and reads the answer. `keep` says how much of the body matters, by status. A `collector`
+    /// takes all of a success's body that is longer.
     ///
     /// A refusal counts as soon as its status has come. A success counts only when its body is whole, because a server
     /// that streams sends 200 first and breaks off if its handler fails.
@@ -99,18 +114,25 @@ impl Connection {
         &mut self,
         request: Request<Outbound>,
         keep: impl Fn(StatusCode) -> usize,
+        collector: Option<&Collector>,
         mut deadline: Pin<&mut Sleep>,
-    ) -> Result<Reply, ExchangeError> {
+    ) -> Result<Received, ExchangeError> {
         let Self { sender, driver } = self;
-        let (mut reply, is_whole) = (None, AtomicBool::new(false));
+        let (mut received, progress) = (None, Progress::default());
+        let Progress { is_collecting, is_whole } = &progress;
         let ended = {
-            let exchange = send_and_read(sender, request, keep, &mut reply, &is_whole);
+            let exchange = send_and_read(sender, request, keep, collector, &mut received, &progress);
             let mut exchange = pin!(tokio::task::unconstrained(exchange));
             let mut unread_deadline: Option<Pin<Box<Sleep>>> = None;
             poll_fn(|context| {
                 drive(driver, context);
                 // Only the driver moves the exchange on, so a wake-up of its own would be a wasted turn of the task.
                 if let Poll::Ready(ended) = exchange.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                    return Poll::Ready(ended);
+                }
+                if is_collecting.load(Relaxed)
+                    && let Poll::Ready(ended) = exchange.as_mut().poll(context)
+                {
                     return Poll::Ready(ended);
                 }
                 // Unless its own timer has woken the task, the server has read some more.
@@ -128,20 +150,21 @@ impl Connection {
         if ended.is_err() {
             *driver = None;
         }
-        match reply {
-            Some(reply) if is_whole.load(Relaxed) || !reply.status.is_success() => Ok(reply),
+        match received {
+            Some(received) if is_whole.load(Relaxed) || !received.status.is_success() => Ok(received),
             _ => Err(ended.err().unwrap_or(ExchangeError::TimedOut)),
         }
     }
 }
 
-/// Fills in the reply as it comes, so that what has come outlasts a failure or the deadline.
+/// Fills in the received as it comes, so that what has come outlasts a failure or the deadline.
 async fn send_and_read(
     sender: &mut http1::SendRequest<Outbound>,
     request: Request<Outbound>,
     keep: impl Fn(StatusCode) -> usize,
-    reply: &mut Option<Reply>,
-    is_whole: &AtomicBool,
+    collector: Option<&Collector>,
+    received: &mut Option<Received>,
+    progress: &Progress,
 ) -> Result<(), ExchangeError> {
     let response = sender.send_request(request).await.map_err(|error| match () {
         () if error.is_user() => ExchangeError::OwnBody(error),
@@ -149,21 +172,46 @@ async fn send_and_read(
         () => ExchangeError::NoAnswer(error),
     })?;
     let (head, mut body) = response.into_parts();
-    let reply = reply.insert(Reply { status: head.status, headers: head.headers, body: Vec::new(), truncated: false });
+    let received = received.insert(Received {
+        status: head.status,
+        headers: head.headers,
+        body: Vec::new(),
+        truncated: false,
+        collected: None,
+    });
+    let mut inbound: Option<Box<Inbound>> = None;
     while let Some(frame) = body.frame().await {
         let data = match frame {
             Ok(frame) => frame.into_data().unwrap_or_default(),
             // Few servers close such a body cleanly under TLS.
-            Err(_) if ends_at_close(&reply.headers) => break,
+            Err(_) if ends_at_close(&received.headers) => break,
             Err(error) => return Err(ExchangeError::BrokenAnswer(error)),
         };
-        let room = keep(reply.status) - reply.body.len();
-        reply.body.extend_from_slice(&data[..data.len().min(room)]);
-        reply.truncated |= data.len() > room;
+        let room = keep(received.status) - received.body.len();
+        if let Some(collector) =
+            collector.filter(|_| received.status.is_success() && (inbound.is_some() || data.len() > room))
+        {
+            progress.is_collecting.store(true, Relaxed);
+            let (inbound, start) =
+                (inbound.get_or_insert_with(|| Box::new(collector.begin())), std::mem::take(&mut received.body));
+            // Boxed, so that the usual exchange stays small.
+            Box::pin(async {
+                inbound.push(start).await?;
+                inbound.push(data).await
+            })
+            .await
+            .map_err(ExchangeError::NotKept)?;
+            continue;
+        }
+        received.body.extend_from_slice(&data[..data.len().min(room)]);
+        received.truncated |= data.len() > room;
     }
-    is_whole.store(true, Relaxed);
+    if let Some(inbound) = inbound {
+        received.collected = Some(Box::pin(inbound.finish()).await.map_err(ExchangeError::NotKept)?);
+    }
+    progress.is_whole.store(true, Relaxed);
     // A server may answer first and read the body after; hanging up would cut the message short.
-    if reply.status.is_success() {
+    if received.status.is_success() {
         let _closed = sender.ready().await;
     }
     Ok(())

@@ -3,12 +3,14 @@
 mod body;
 mod connection;
 mod crowd;
+mod inbound;
 mod server;
 mod streams;
 mod target;
 
 pub use body::{Frame, Outbound};
-pub use connection::{Connection, ExchangeError, Reply, retry_after};
+pub use connection::{Connection, ExchangeError, Received, retry_after};
 pub use crowd::Crowd;
+pub use inbound::Collector;
 pub use server::{Listener, Response, json, text};
 pub use target::Target;

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_native_tls::TlsConnector;
 
 use super::body::Outbound;
-use super::connection::{Connection, Reply};
+use super::connection::{Connection, Received};
 use super::streams::{AnswerFirst, Stream};
 use crate::config::{Listen, Url};
 
@@ -152,11 +152,11 @@ impl Target {
         headers: HeaderMap,
         body: Outbound,
         timeout: Duration,
-    ) -> anyhow::Result<Reply> {
+    ) -> anyhow::Result<Received> {
         let request = self.request(method, headers, body);
         let deadline = Instant::now() + timeout;
         let mut connection = timeout_at(deadline, self.connect()).await.context("no connection in time")??;
-        Ok(connection.exchange(request, |_| MAX_FETCHED_BODY, pin!(sleep_until(deadline))).await?)
+        Ok(connection.exchange(request, |_| MAX_FETCHED_BODY, None, pin!(sleep_until(deadline))).await?)
     }
 }
 

@@ -45,6 +45,13 @@ impl Parts {
 }
 
 impl Content {
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Plain(record) => record.size() as u64,
+            Self::Parts(content) => content.size(),
+        }
+    }
+
     pub fn largest_record(&self) -> usize {
         match self {
             Self::Plain(record) => record.size(),
@@ -71,8 +78,8 @@ pub struct Whole {
     pub body: Body,
     /// The schema by which the body has become JSON.
     pub schema: Option<Arc<SchemaLabel>>,
-    /// A schema has made JSON of its key.
-    pub has_decoded_key: bool,
+    /// The key's own bytes, if a schema has made JSON of it.
+    pub stored_key: Option<Arc<[u8]>>,
 }
 
 /// What the app is told of a value's schema.
@@ -88,7 +95,7 @@ pub struct SchemaLabel {
 
 impl Whole {
     fn new(head: Record, body: Body) -> Self {
-        Self { head, body, schema: None, has_decoded_key: false }
+        Self { head, body, schema: None, stored_key: None }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -108,15 +109,18 @@ impl Body {
         Ok(bytes.into())
     }
 
-    /// Without its first bytes.
-    pub fn after(&self, mut skip: u64) -> Self {
-        let mut pieces = self.pieces();
-        for piece in &mut pieces {
-            let own = skip.min(piece.len());
-            skip -= own;
+    /// A stretch of it, with no copy.
+    pub fn slice(&self, range: Range<u64>) -> Self {
+        let (mut pieces, mut position) = (Vec::new(), 0);
+        for piece in self.pieces() {
+            let [start, end] = [range.start, range.end].map(|bound| bound.saturating_sub(position).min(piece.len()));
+            position += piece.len();
             match piece {
-                Piece::Memory(bytes) => bytes.advance(own as usize),
-                Piece::File(extent) => (extent.start, extent.len) = (extent.start + own, extent.len - own),
+                _ if start >= end => {}
+                Piece::Memory(bytes) => pieces.push(Piece::Memory(bytes.slice(start as usize..end as usize))),
+                Piece::File(extent) => {
+                    pieces.push(Piece::File(Extent { start: extent.start + start, len: end - start, ..extent }));
+                }
             }
         }
         Self::of(pieces)

@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 use std::io::{self, BufReader, BufWriter, Write};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use bytes::Bytes;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +18,7 @@ use super::store::{BLOCK, Spool, Store, fill, with_block};
 /// Left free in every chunk, for a dead letter's headers.
 const SPARE: u64 = 4096;
 /// Kafka's framing of a batch and a record.
-const KAFKA_FRAMING: u64 = 96;
+pub const KAFKA_FRAMING: u64 = 96;
 /// The same, and our own headers.
 const FRAMING: u64 = 384;
 /// A topic may allow more, but both ends hold several chunks in memory.
@@ -125,8 +127,8 @@ impl Outgoing {
         topic_limit: u64,
         store: &Store,
     ) -> Result<Self, SendError> {
-        let ours = ChunkFormat::from(Preset::Outrigger);
-        if let Some((name, _)) = head.headers().find(|header| ours.owns(header.0)) {
+        static OURS: LazyLock<ChunkFormat> = LazyLock::new(|| Preset::Outrigger.into());
+        if let Some((name, _)) = head.headers().find(|header| OURS.owns(header.0)) {
             return Err(SendError::ReservedHeader(String::from_utf8_lossy(name).into()));
         }
         let mut message = Self { head, body, encoding_headers: Vec::new(), chunk_size: None };
@@ -176,6 +178,17 @@ impl Outgoing {
     /// The bytes that its first record takes in memory, near enough.
     pub fn record_size(&self) -> usize {
         self.head.size() + self.chunk_size.unwrap_or(self.size()) as usize
+    }
+
+    pub fn key(&self) -> Option<&[u8]> {
+        self.head.key()
+    }
+
+    /// Its key and headers, and its value, if it is one record that can be sent from where it lies.
+    pub fn in_place(&self) -> Option<(&Record, Option<Bytes>)> {
+        let Body::Memory(bytes) = &self.body else { return None };
+        let is_as_it_came = self.chunk_size.is_none() && self.encoding_headers.is_empty();
+        is_as_it_came.then(|| (&self.head, self.head.value().map(|_| bytes.clone())))
     }
 
     /// Hands `send` each record in turn.

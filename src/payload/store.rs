@@ -240,7 +240,7 @@ impl Store {
 
     /// A copy of a decoded block, if the memory budget has room for it.
     pub(super) fn copy(&self, block: &[u8]) -> Option<Bytes> {
-        self.body_memory.lease(block.len() as u64).map(|lease| Bytes::from_owner(Leased(block.to_vec(), lease)))
+        self.hold(block.to_vec())
     }
 
     /// The same for a block that needs no copy.

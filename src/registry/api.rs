@@ -123,11 +123,11 @@ impl Api {
     }
 
     async fn apicurio(&self, path: &str, content: &str) -> Result<Document, Failure> {
-        let reply = self.client.get(&format!("{path}{content}")).await?;
+        let received = self.client.get(&format!("{path}{content}")).await?;
         let references = self.client.get_json(&format!("{path}/references")).await?;
-        let named = reply.headers.get("x-registry-artifacttype").and_then(|name| name.to_str().ok());
-        let language = named.map_or_else(|| Ok(language_of(&reply.body)), language_named)?;
-        Ok(Document { language, text: reply.body, references })
+        let named = received.headers.get("x-registry-artifacttype").and_then(|name| name.to_str().ok());
+        let language = named.map_or_else(|| Ok(language_of(&received.body)), language_named)?;
+        Ok(Document { language, text: received.body, references })
     }
 
     async fn referenced(&self, Reference { subject, group_id, version, .. }: &Reference) -> Result<Document, Failure> {

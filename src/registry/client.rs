@@ -12,7 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::config::{Schemas, Secret, Url};
-use crate::net::{Outbound, Reply, Target, retry_after};
+use crate::net::{Outbound, Received, Target, retry_after};
 use crate::schema::MAX_SCHEMA;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -76,29 +76,32 @@ impl Client {
     }
 
     /// Any server answers 404 to a wrong URL, so only a registry's own form of it means that something is unknown.
-    pub async fn get(&self, path: &str) -> Result<Reply, Failure> {
+    pub async fn get(&self, path: &str) -> Result<Received, Failure> {
         let url = format!("{}{path}", self.base).parse().map_err(|_| Failure::Unusable("a name is too long".into()))?;
         let target = self.target.with_path_of(Url(url))?;
-        let reply = target.fetch(Method::GET, self.headers.clone(), Outbound::default(), TIMEOUT).await?;
-        if reply.status == StatusCode::OK {
+        let received = target.fetch(Method::GET, self.headers.clone(), Outbound::default(), TIMEOUT).await?;
+        if received.status == StatusCode::OK {
             // In JSON, a schema's text takes up to twice its size.
-            let is_small = reply.body.len() <= 2 * MAX_SCHEMA;
-            return if is_small { Ok(reply) } else { Err(Failure::Unusable("it has over 4 MiB".into())) };
+            let is_small = received.body.len() <= 2 * MAX_SCHEMA;
+            return if is_small { Ok(received) } else { Err(Failure::Unusable("it has over 4 MiB".into())) };
         }
         let answer: Value =
-            serde_json::from_slice(&reply.body[..reply.body.len().min(MAX_REFUSAL)]).unwrap_or_default();
+            serde_json::from_slice(&received.body[..received.body.len().min(MAX_REFUSAL)]).unwrap_or_default();
         let is_confluents = matches!(answer["error_code"].as_u64(), Some(40401..=40403));
         let is_apicurios = ["Artifact", "Content", "Version", "Group"]
             .iter()
             .any(|what| answer["name"] == format!("{what}NotFoundException"));
-        let hint = match reply.status {
+        let hint = match received.status {
             StatusCode::NOT_FOUND if is_confluents || is_apicurios => return Err(Failure::Unknown),
             StatusCode::NOT_FOUND => "; check the path of schemas.url, and schemas.framing",
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "; check the login and its rights",
             _ => "",
         };
         // Its own words may repeat the login.
-        Err(Failure::Unavailable(anyhow::anyhow!("it answers {}{hint}", reply.status), retry_after(&reply.headers)))
+        Err(Failure::Unavailable(
+            anyhow::anyhow!("it answers {}{hint}", received.status),
+            retry_after(&received.headers),
+        ))
     }
 
     pub async fn get_json<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {

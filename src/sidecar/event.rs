@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::app::Answered;
-use crate::engine::{NotDecoded, Ticket};
+use crate::engine::{Answer, NotDecoded, Request, Ticket, Written};
 use crate::kafka::{self, Consumer};
 use crate::payload::Whole;
 
@@ -27,6 +27,9 @@ pub(super) enum Event {
     /// The lookup of a schema, by its number.
     LookupEnded(u64),
     Answered(Answered),
+    /// An answer whose replies have been encoded.
+    Encoded(Request, Answer),
+    Written(Written),
     Produced(Ticket, Result<(), String>),
 }
 

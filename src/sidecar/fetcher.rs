@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::blocking::blocking;
 use super::event::{Event, Model, waker};
 use super::steering::{Change, Steering};
+use crate::blocking::blocking;
 use crate::engine::Time;
 use crate::kafka::{self, Connector, Consumer};
 use crate::prefetch::QUEUE_RECORDS;

@@ -1,11 +1,12 @@
-//! Whether the cluster lets this sidecar consume, commit and write dead letters, found out without doing any of it.
+//! Whether the cluster lets this sidecar consume, commit, and write dead letters and replies, found out without doing any of it.
 //! `check --connect` prints the findings, and `run` logs them at its start.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::config::{Assignor, Listen, Protocol, Settings, spelling};
-use crate::kafka::{Client, Connector, Error, Subscription, Topic, TopicConfig, session_timeout};
+use crate::kafka::{Client, Connector, Error, Subscription, Topic, TopicConfig, Transactor, session_timeout};
 use crate::registry::Registry;
 
 pub struct Finding {
@@ -118,6 +119,9 @@ pub fn examine_cluster(settings: &Settings, connector: &Connector, client: &Clie
     if let Some(name) = dead_letter_topic {
         findings.push(judged(format!("dead_letter.topic {name}"), judge_dead_letter_topic(client, name, &configs)));
     }
+    for (key, name) in settings.reply_topics() {
+        findings.push(judged(format!("{key} {name}"), judge_reply_topic(client, name)));
+    }
     let group = judge_group(settings, connector, client, &subscription);
     findings.push(judged(format!("group {}", settings.kafka.group), group));
     Ok(findings)
@@ -133,27 +137,45 @@ fn judge_source(topic: &Topic, unreached: Option<&Error>, config: Option<&TopicC
     Ok(topic.may_read.is_none().then_some("the broker does not tell whether this user may read it"))
 }
 
-fn judge_dead_letter_topic(client: &Client, name: &str, configs: &HashMap<String, TopicConfig>) -> Judgement {
-    let failed = |cause: &dyn std::fmt::Display| format!("{cause}; a message that is given up will hold the commit");
-    let topic = client.topic(name).map_err(|error| failed(&error))?;
-    if topic.may_write == Some(false) {
-        return Err(failed(&"not authorized: the right to write it is missing"));
+/// Blocks. `None` without `reply.exactly_once`.
+pub fn examine_transactions(settings: &Settings, connector: Arc<Connector>) -> Option<Finding> {
+    settings.reply.exactly_once.then(|| Finding::of("reply.exactly_once", Transactor::check(connector)))
+}
+
+/// Gives the topic if records with headers can be written to it now.
+fn writable(client: &Client, name: &str, config: Option<&TopicConfig>) -> Result<Topic, String> {
+    let topic = client.topic(name).and_then(Topic::require_write).map_err(|error| error.to_string())?;
+    client.reach(std::slice::from_ref(&topic), |_| true).all().map_err(|error| error.to_string())?;
+    let Some(config) = config else { return Ok(topic) };
+    let (in_sync, needed) = (topic.fewest_in_sync, config.needed_in_sync(&topic));
+    if in_sync < needed {
+        return Err(format!("its min.insync.replicas asks for {needed}, and a partition has {in_sync} in sync"));
     }
-    client.reach(std::slice::from_ref(&topic), |_| true).all().map_err(|error| failed(&error))?;
+    if config.has_headers { Ok(topic) } else { Err("its message.format.version has no headers".into()) }
+}
+
+const RIGHT_UNKNOWN: &str = "the broker does not tell whether this user may write to it";
+
+fn judge_reply_topic(client: &Client, name: &str) -> Judgement {
+    let config = client.topic_configs(&[name]).remove(name);
+    let topic = writable(client, name, config.as_ref()).map_err(|cause| format!("{cause}; replies will wait"))?;
+    if config.is_some_and(|config| config.compacted) {
+        return Ok(Some(
+            "it is compacted: it refuses a reply with no key, and keeps only the last chunk of a large one",
+        ));
+    }
+    Ok(topic.may_write.is_none().then_some(RIGHT_UNKNOWN))
+}
+
+fn judge_dead_letter_topic(client: &Client, name: &str, configs: &HashMap<String, TopicConfig>) -> Judgement {
+    let topic = writable(client, name, configs.get(name))
+        .map_err(|cause| format!("{cause}; a message that is given up will hold the commit"))?;
     if let Some(config) = configs.get(name) {
-        let (limit, in_sync, needed) = (config.max_record_size, topic.fewest_in_sync, config.needed_in_sync(&topic));
-        if in_sync < needed {
-            return Err(failed(&format_args!(
-                "its min.insync.replicas asks for {needed}, and a partition has {in_sync} in sync"
-            )));
-        }
+        let limit = config.max_record_size;
         if config.compacted {
             return Err(
                 "it is compacted: it refuses dead letters with no key, and those of one key replace each other".into(),
             );
-        }
-        if !config.has_headers {
-            return Err(failed(&"its message.format.version has no headers"));
         }
         if let Some((source, larger)) = configs.iter().find(|(_, source)| source.max_record_size > limit) {
             let most = larger.max_record_size;
@@ -164,7 +186,7 @@ fn judge_dead_letter_topic(client: &Client, name: &str, configs: &HashMap<String
             "this user may not read its settings: see that it is not compacted, and takes the largest records",
         ));
     }
-    Ok(topic.may_write.is_none().then_some("the broker does not tell whether this user may write to it"))
+    Ok(topic.may_write.is_none().then_some(RIGHT_UNKNOWN))
 }
 
 fn judge_group(settings: &Settings, connector: &Connector, client: &Client, subscription: &Subscription) -> Judgement {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::assignment::Start;
-use super::blocking::blocking;
 use crate::app::App;
+use crate::blocking::blocking;
 use crate::config::Settings;
 use crate::engine::Bookmark;
 use crate::engine::ledger::{self, Identity};

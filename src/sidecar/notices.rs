@@ -16,6 +16,7 @@ pub(super) fn log(notice: &Notice, app: &App) {
                 }
                 Happened::DeadLettered(reason) => ("a message went to the dead-letter topic", Some(reason.name())),
                 Happened::DeadLetterFailed => ("a dead letter was not written; the commit holds until it is", None),
+                Happened::ReplyFailed => ("a reply was not written; the commit holds until it is", None),
                 Happened::Discarded(reason) => ("a message was settled without being delivered", Some(reason.name())),
                 Happened::FailedInReplay => ("a message failed in this replay", None),
             };
@@ -28,7 +29,7 @@ pub(super) fn log(notice: &Notice, app: &App) {
             let id = topic_partition.at(*offset);
             let chunks = (!chunk_offsets.is_empty()).then(|| spans(chunk_offsets));
             match happened {
-                Happened::Held | Happened::DeadLetterFailed => {
+                Happened::Held | Happened::DeadLetterFailed | Happened::ReplyFailed => {
                     error!(%id, topic, partition, offset, attempts, error, "{what}")
                 }
                 _ => warn!(%id, topic, partition, offset, chunks, attempts, reason, error, "{what}"),
@@ -58,6 +59,7 @@ pub(super) fn dependency_name(dependency: &Dependency, app: &App) -> String {
         Dependency::App(endpoint) => format!("app {}", app.name(*endpoint)),
         Dependency::Codec(topic) => format!("topic {topic}"),
         Dependency::Registry => "the schema registry".into(),
+        Dependency::Replies => "replies".into(),
     }
 }
 

@@ -10,15 +10,18 @@ use std::time::{Duration, UNIX_EPOCH};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, Sleep};
 
+use super::dead_letters::DeadLetters;
+use super::decoder::Decoder;
 use super::event::{Event, waker};
-use super::jobs::Jobs;
 use super::reading::{Reader, check};
+use super::replies::{self, Replies};
 use super::setup::Mode;
 use super::steering::{Change, Steering};
 use super::{notices, setup};
-use crate::app::{App, Workers};
+use crate::app::{Answered, App, Workers};
+use crate::blocking::blocking;
 use crate::config::Settings;
-use crate::engine::{Action, Commit, CommitResult, Engine, NotDecoded, Outcome, Settlement, Ticket, Time};
+use crate::engine::{Action, Commit, CommitResult, Engine, NotDecoded, Outcome, Settlement, Ticket, Time, Write};
 use crate::intake::Intake;
 use crate::kafka::{self, Connector, Consumer, Position, Rebalance, epoch_millis};
 use crate::payload::Whole;
@@ -35,7 +38,9 @@ pub(super) struct Pipeline {
     pub engine: Engine,
     pub reader: Reader,
     pub app: Arc<App>,
-    pub jobs: Arc<Jobs>,
+    pub decoder: Arc<Decoder>,
+    pub replies: Option<Arc<Replies>>,
+    dead_letters: Arc<DeadLetters>,
     pub metrics: Metrics,
     /// The dead letters that the app has taken, for the owner to take away.
     pub replayed: Vec<Settlement>,
@@ -66,18 +71,23 @@ impl Pipeline {
         let replay = mode.replay();
         let app = Arc::new(App::new(settings, replay)?);
         let (sender, events) = unbounded_channel();
-        let jobs = Arc::new(Jobs::new(settings, connector, replay.cloned(), app.routes.clone(), sender.clone())?);
+        let decoder = Arc::new(Decoder::new(settings, connector, replay.cloned(), app.routes.clone(), sender.clone())?);
         let intake = Intake {
             routes: app.routes.clone(),
-            assembler: jobs.assembler.clone(),
-            transcoder: jobs.transcoder.clone(),
+            assembler: decoder.assembler.clone(),
+            transcoder: decoder.transcoder.clone(),
             replay: replay.cloned(),
         };
+        let rules = setup::rules(settings, app.targets.len(), mode);
+        let dead_letters = Arc::new(DeadLetters::new(settings, connector, decoder.rereading.clone()));
+        let (store, max_size) = (decoder.assembler.store.clone(), settings.payload.max_size.0);
         Ok(Self {
-            engine: Engine::new(setup::rules(settings, app.targets.len(), mode), fastrand::u64(..)),
+            replies: Replies::new(settings, connector, &decoder, dead_letters.clone(), rules.exactly_once),
+            dead_letters,
+            engine: Engine::new(rules, fastrand::u64(..)),
             reader: Reader::new(settings, connector.clone(), intake, sender.clone()),
-            jobs,
-            workers: Workers::new(app.clone(), sender.clone()),
+            decoder,
+            workers: Workers::new(app.clone(), store, max_size, sender.clone()),
             sender,
             app,
             metrics: Metrics::new(settings.app.timeout.0)?,
@@ -98,13 +108,20 @@ impl Pipeline {
 
     /// Sets the group's member. There is a fetcher for as long as there is one.
     pub fn set_consumer(&mut self, consumer: Option<Arc<Consumer>>) {
-        self.engine.handle_commit(|_| CommitResult::Refused, self.now);
+        // A transaction outlives the member, and its end will be heard of.
+        if !self.has_transactions() {
+            self.engine.handle_commit(|_| CommitResult::Refused, self.now);
+        }
         self.reader.reset(consumer.is_some());
         self.member = consumer.map(Steering::new);
         self.commit_overdue_at = None;
         self.failure = None;
         self.rebalances.clear();
         self.control_waiting = true;
+    }
+
+    fn has_transactions(&self) -> bool {
+        self.replies.as_ref().is_some_and(|replies| replies.are_in_transactions())
     }
 
     pub fn consumer(&self) -> Option<&Arc<Consumer>> {
@@ -119,7 +136,7 @@ impl Pipeline {
     }
 
     pub fn registry(&self) -> Option<&Arc<Registry>> {
-        self.jobs.transcoder.as_ref()?.registry.as_ref()
+        self.decoder.transcoder.as_ref()?.registry.as_ref()
     }
 
     pub fn take_failure(&mut self) -> Option<anyhow::Error> {
@@ -242,17 +259,35 @@ impl Pipeline {
                 self.reader.take_fetcher(model, made, &self.engine, self.now);
                 self.control_waiting = true;
             }
-            Event::Answered(answered) => {
-                self.workers.release(&answered);
-                self.metrics.answered(&answered.request, &answered.answer, answered.status, self.now);
-                self.engine.handle_answer(answered.request, &answered.answer, self.now);
-            }
+            Event::Answered(answered) => self.handle_answered(answered),
+            Event::Encoded(request, answer) => self.engine.handle_answer(request, &answer, self.now),
+            Event::Written(written) => self.engine.handle_written(written, self.now),
             Event::Decoded(results) => {
                 results.into_iter().for_each(|(ticket, result)| self.handle_decoded(ticket, result))
             }
             Event::LookupEnded(lookup) => self.engine.handle_lookup_end(lookup, self.now),
             Event::Produced(ticket, result) => self.engine.handle_produced(ticket, result, self.now),
         }
+    }
+
+    fn handle_answered(&mut self, answered: Answered) {
+        self.workers.release(&answered);
+        let Answered { mut request, answer, status, .. } = answered;
+        self.metrics.answered(&request, &answer, status, self.now);
+        match self.replies.as_ref().map(|replies| replies.publisher()).filter(|publisher| publisher.encodes()).cloned()
+        {
+            None => self.engine.handle_answer(request, &answer, self.now),
+            Some(publisher) => self.spawn(async move {
+                let answer = replies::encode(&publisher, &mut request, answer).await;
+                Event::Encoded(request, answer)
+            }),
+        }
+    }
+
+    fn spawn(&self, work: impl Future<Output = Event> + Send + 'static) {
+        let events = self.sender.clone();
+        // Once the loop has ended, there is no use for the result.
+        tokio::spawn(async move { drop(events.send(work.await)) });
     }
 
     fn handle_decoded(&mut self, ticket: Ticket, result: Result<Whole, NotDecoded>) {
@@ -283,8 +318,12 @@ impl Pipeline {
         match action {
             Action::Send(_) | Action::Produce(_) if let Some(kept) = &mut self.kept => kept.push(action),
             Action::Send(request) => self.workers.send(request),
-            Action::Decode(messages) => self.jobs.decode(messages),
-            Action::Produce(letter) => self.jobs.dead_letter(*letter),
+            Action::Decode(messages) => self.decoder.decode(messages),
+            Action::Produce(letter) => {
+                let (ticket, written) = (letter.ticket, self.dead_letters.clone().write(letter.into()));
+                self.spawn(async move { Event::Produced(ticket, written.await) });
+            }
+            Action::Write(write) => self.write(write),
             Action::Commit(commits) => self.commit(&commits),
             Action::Pause(id) => self.reader.prefetch.set_stopped(id, true),
             Action::Resume(id) => self.reader.prefetch.set_stopped(id, false),
@@ -293,6 +332,15 @@ impl Pipeline {
             Action::Notify(_) if self.kept.is_some() => {}
             Action::Notify(notice) => notices::log(&notice, &self.app),
         }
+    }
+
+    fn write(&mut self, write: Write) {
+        let replies = self.replies.clone().expect("the engine writes only where a reply topic is set");
+        // The broker does not check who owns a partition. It is the generation of this moment, in which the engine owns all
+        // that it commits, that has the transaction refused if they move before it is made.
+        let consumer = self.consumer().filter(|_| self.has_transactions());
+        let member = consumer.and_then(|consumer| Some((consumer.clone(), consumer.membership()?)));
+        self.spawn(blocking(move || Event::Written(replies.write(&write, member))));
     }
 
     fn commit(&mut self, commits: &[Commit]) {

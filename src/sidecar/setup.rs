@@ -81,6 +81,7 @@ pub(super) fn rules(settings: &Settings, endpoints: usize, mode: Mode) -> Rules 
         chunk_timeout: payload.chunks.timeout.0,
         chunk_ids_repeat: chunk_format(settings).ids_repeat(),
         commits: replay.is_none(),
+        exactly_once: settings.reply.exactly_once && replay.is_none(),
         commit_interval: settings.commit.interval.0,
         drain_timeout: settings.drain_timeout(),
     }

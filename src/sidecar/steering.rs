@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::Context;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::blocking::blocking;
 use super::event::Event;
+use crate::blocking::blocking;
 use crate::engine::Bookmark;
 use crate::kafka::{Consumer, Error};
 use crate::payload::TopicPartition;

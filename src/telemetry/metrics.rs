@@ -252,8 +252,10 @@ impl Snapshot {
         let rebalances = [(["assigned"], assigned), (["revoked"], revoked), (["lost"], lost)];
         page.counters("rebalances_total", "Changes of the assignment.", ["kind"], rebalances)?;
         [
-            ("outages_total", "Outages of the app, or of a topic's decoding.", counts.outages),
+            ("outages_total", "Outages of the app, of a topic's decoding, or of replies.", counts.outages),
             ("dead_letter_failures_total", "Failed writes of a message's dead letters.", counts.dead_letter_failures),
+            ("replies_total", "Replies that Kafka has taken.", counts.replies),
+            ("reply_failures_total", "Failed writes of a message's replies.", counts.reply_failures),
             ("decode_failures_total", "Messages found undecodable or too large.", counts.decode_failures),
             ("late_answers_total", "Answers for messages that were no longer ours to settle.", counts.late_answers),
             ("expired_records_total", "Offsets that retention removed before they were read.", self.expired_records),
@@ -284,6 +286,7 @@ impl Snapshot {
             ["url"],
             of_apps(|app| app.limit as f64),
         )?;
+        let is_available = |dependency| f64::from(self.outages.iter().all(|(_, outage)| outage.of != dependency));
         page.gauges("build_info", "The version.", ["version"], [([env!("CARGO_PKG_VERSION")], 1.0)])?;
         [
             (
@@ -296,11 +299,13 @@ impl Snapshot {
             ("spilled_bytes", "Bytes in spill files.", self.spilled_bytes as f64),
             ("assigned_partitions", "Partitions that this member owns.", self.partitions.len() as f64),
             ("kafka_available", "Whether the brokers answered the last question.", self.kafka_available.into()),
+            ("registry_available", "0 while lookups in the schema registry fail.", is_available(Dependency::Registry)),
             (
-                "registry_available",
-                "0 while lookups in the schema registry fail.",
-                self.outages.iter().all(|(_, outage)| outage.of != Dependency::Registry).into(),
+                "replies_available",
+                "0 while replies or transactions cannot be written.",
+                is_available(Dependency::Replies),
             ),
+            ("reply_bytes", "Bytes of replies that wait to be written.", self.counts.messages.reply_bytes as f64),
             ("group_joined", "Whether this sidecar is a member of its group.", self.joined.into()),
             ("paused", "Whether an operator or workers.paused has stopped delivery.", self.paused.into()),
             ("draining", "Whether a drain has begun.", matches!(self.state, State::Draining | State::Drained).into()),

@@ -123,17 +123,17 @@ impl HttpClient for Collector {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let (head, body) = request.into_parts();
         let target = self.origin.with_path_of(Url(head.uri))?;
-        let reply = self.runtime.block_on(target.fetch(head.method, head.headers, body.into(), self.timeout));
-        let trouble = match &reply {
-            Ok(reply) => (!reply.status.is_success()).then(|| format!("status {}", reply.status.as_u16())),
+        let received = self.runtime.block_on(target.fetch(head.method, head.headers, body.into(), self.timeout));
+        let trouble = match &received {
+            Ok(received) => (!received.status.is_success()).then(|| format!("status {}", received.status.as_u16())),
             Err(error) => Some(format!("{error:#}")),
         };
         if let Some(error) = trouble.filter(|_| may_log("spans not taken")) {
             tracing::warn!(url = %target.url, error, "the collector does not take spans, so they are dropped");
         }
-        let reply = reply?;
-        let mut response = Response::new(reply.body.into());
-        (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
+        let received = received?;
+        let mut response = Response::new(received.body.into());
+        (*response.status_mut(), *response.headers_mut()) = (received.status, received.headers);
         Ok(response)
     }
 }

@@ -5,14 +5,14 @@ import shutil
 import subprocess
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, IsolationLevel, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.admin._config import AlterConfigOpType, ConfigEntry, ConfigResource
 from confluent_kafka.admin._listoffsets import OffsetSpec
@@ -154,12 +154,15 @@ class Kafka:
 
         Header names that are not UTF-8 can crash confluent-kafka, so a topic that has them must be announced.
         """
+        return sorted(self.stream(topic, binary_header_names), key=lambda record: record.coordinates)
+
+    def stream(self, topic: str, binary_header_names: bool = False) -> Iterator[Record]:
+        """The same, for a topic too large to keep. Only each partition's records are in order."""
         ends = self.end_offsets(topic)
         unread = {partition for partition, start in self.start_offsets(topic).items() if start < ends[partition]}
         settings = {"group.id": "harness", "enable.auto.commit": False, "enable.partition.eof": True}
         consumer = Consumer({**self.client_properties, **settings, "fetch.wait.max.ms": 10})
         consumer.assign([TopicPartition(topic, partition, -2) for partition in unread])
-        records = []
         try:
             while unread:
                 message: Any = consumer.poll(30)
@@ -168,10 +171,9 @@ class Kafka:
                     assert message.error().name() == "_PARTITION_EOF", message.error()
                     unread.discard(message.partition())
                 else:
-                    records.append(self._record(message, binary_header_names))
+                    yield self._record(message, binary_header_names)
         finally:
             consumer.close()
-        return sorted(records, key=lambda record: record.coordinates)
 
     def wait_records(self, topic: str, count: int, timeout: float = 30) -> list[Record]:
         """`read`, once the topic has that many."""
@@ -181,6 +183,16 @@ class Kafka:
             timeout,
         )
         return self.read(topic)
+
+    def read_settled(self, topic: str) -> list[Record]:
+        """`read`, once no transaction is open in the topic."""
+        self.wait_no_transaction(topic)
+        return self.read(topic)
+
+    def wait_no_transaction(self, topic: str) -> None:
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        stable = {"isolation_level": IsolationLevel.READ_COMMITTED}
+        wait_until(lambda: self._offsets(topic, latest, **stable) == self.end_offsets(topic), "transactions to end", 60)
 
     def start_offsets(self, topic: str) -> dict[int, int]:
         return self._offsets(topic, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
@@ -222,10 +234,10 @@ class Kafka:
         """confluent-kafka's `MemberDescription`s."""
         return list(_retry(lambda: self.admin.describe_consumer_groups([group])[group].result()).members)
 
-    def _offsets(self, topic: str, spec: Any) -> dict[int, int]:
+    def _offsets(self, topic: str, spec: Any, **options: Any) -> dict[int, int]:
         def ask() -> dict[int, int]:
             request = {TopicPartition(topic, partition): spec for partition in self.partitions(topic)}
-            futures = self.admin.list_offsets(request) if request else {}
+            futures = self.admin.list_offsets(request, **options) if request else {}
             return {where.partition: future.result().offset for where, future in futures.items()}
 
         return _retry(ask)

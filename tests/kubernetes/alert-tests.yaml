@@ -79,6 +79,17 @@ tests:
         exp_samples:
           - {labels: '{alertname="OutriggerRegistryUnavailable", alertstate="firing", instance="a"}', value: 1}
 
+  - name: replies that stay unwritten fire, and those of a broker's restart do not
+    interval: 1m
+    input_series:
+      - {series: 'outrigger_replies_available{job="j", instance="a"}', values: 0x20}
+      - {series: 'outrigger_replies_available{job="j", instance="b"}', values: 1x13 0 0 1x4}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="OutriggerRepliesStalled", alertstate="firing", instance="a"}', value: 1}
+
   - name: a member that cannot join fires, and a drained one does not
     interval: 1m
     input_series:

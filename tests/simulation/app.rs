@@ -27,7 +27,7 @@ pub struct Endpoint {
     pub names_failures: bool,
 }
 
-pub struct Reply {
+pub struct Reaction {
     pub answer: Answer,
     pub after: Duration,
     /// The positions of the messages that the app has processed.
@@ -40,10 +40,10 @@ pub fn failure(class: Class) -> Failure {
 }
 
 impl Endpoint {
-    pub fn reply(&self, messages: &[&Message], now: Duration, random: &mut Rng) -> Reply {
+    pub fn react(&self, messages: &[&Message], now: Duration, random: &mut Rng) -> Reaction {
         let after =
             Duration::from_millis(if self.health == Health::Slow { random.u64(100..1500) } else { random.u64(1..30) });
-        let whole = |class| Reply {
+        let whole = |class| Reaction {
             answer: Answer::Failed(failure(class)),
             after: if class == Class::TimedOut { TIMEOUT } else { after },
             taken: Vec::new(),
@@ -65,7 +65,7 @@ impl Endpoint {
             let class = match message.nature {
                 _ if message.key.is_some() && failed_keys.contains(&message.key) => continue,
                 Nature::Hanging => return whole(Class::TimedOut),
-                Nature::Killing => return Reply { kills_app: true, ..whole(Class::Broken) },
+                Nature::Killing => return Reaction { kills_app: true, ..whole(Class::Broken) },
                 Nature::Rejected => Class::Rejected,
                 Nature::SurelyRejected => Class::SurelyRejected,
                 Nature::Failing => Class::Failed,
@@ -81,6 +81,6 @@ impl Endpoint {
             failures.push((position, failure(class)));
         }
         let answer = if failures.is_empty() { Answer::Done } else { Answer::Partly(failures) };
-        Reply { answer, after, taken, kills_app: false }
+        Reaction { answer, after, taken, kills_app: false }
     }
 }

@@ -16,6 +16,8 @@ pub struct Tenure {
     pub settled: HashSet<usize>,
     /// Messages that it has sent, and has not heard to be settled.
     pub unsettled: HashSet<usize>,
+    /// Those of `settled` that may still wait for a write of replies, their own or earlier ones.
+    pub unwritten: HashSet<usize>,
     /// The sizes of the unchunked messages that it has read, and has not heard to be settled.
     pub held: HashMap<usize, usize>,
     pub held_bytes: usize,
@@ -27,10 +29,25 @@ impl Tenure {
         self.let_go(message);
     }
 
+    /// What a commit that is made now must tell of.
+    pub fn covered(&self) -> HashSet<usize> {
+        &self.settled - &self.unwritten
+    }
+
     pub fn let_go(&mut self, message: usize) {
         self.unsettled.remove(&message);
         self.held_bytes -= self.held.remove(&message).unwrap_or(0);
     }
+}
+
+/// What is known of a dead letter on its way.
+#[derive(Debug)]
+pub struct Letter {
+    pub message: usize,
+    /// That of the assignment that has made it.
+    pub generation: usize,
+    pub offsets: Vec<i64>,
+    pub is_whole: bool,
 }
 
 #[derive(Default)]
@@ -39,6 +56,10 @@ pub struct Checks {
     pub settled: HashSet<usize>,
     /// Single records that were dead-lettered or skipped, by partition and offset.
     pub given_up: HashSet<(usize, i64)>,
+    /// Messages whose replies a reader of committed records can see.
+    pub replied: HashSet<usize>,
+    /// Messages that need no replies, because they were dead-lettered or skipped.
+    pub excused: HashSet<usize>,
     /// For each partition, the messages that an accepted commit covers.
     pub durable: HashMap<usize, HashSet<usize>>,
 }
@@ -63,11 +84,38 @@ impl Checks {
                     && message.chunked
                     && plan.logs[partition].entries.iter().find(first).is_none()
             };
-            let settled = || self.settled.contains(&entry.message) || self.given_up.contains(&(partition, own));
+            let is_done = || self.settled.contains(&entry.message) && self.needs_no_more_replies(plan, entry.message);
+            let settled = || is_done() || self.given_up.contains(&(partition, own));
             assert!(
                 !passed || entry.repeat || message.route.is_none() || settled() || orphan(),
                 "promise 1: offset {own} of partition {partition} is lost"
             );
+        }
+    }
+
+    fn needs_no_more_replies(&self, plan: &Plan, message: usize) -> bool {
+        plan.messages[message].replies == 0 || self.replied.contains(&message) || self.excused.contains(&message)
+    }
+
+    /// A lane's replies first show in the order of their messages, and with `exactly_once` never again.
+    pub fn replies_show(&mut self, plan: &Plan, message: usize) {
+        let mut earlier = std::iter::successors(plan.messages[message].after, |&before| plan.messages[before].after);
+        let before = earlier.find(|&before| plan.messages[before].replies > 0);
+        let is_in_order = before.is_none_or(|before| self.needs_no_more_replies(plan, before));
+        assert!(is_in_order, "the replies of message {message} overtake those of {before:?}");
+        assert!(self.replied.insert(message) || !plan.rules.exactly_once, "message {message} has its replies twice");
+    }
+
+    /// With `exactly_once`, no record is a dead letter twice, and no message both that and replied to.
+    pub fn letter_shows(&mut self, plan: &Plan, &Letter { message, ref offsets, is_whole, .. }: &Letter) {
+        for &offset in offsets {
+            let is_new = self.given_up.insert((plan.messages[message].partition, offset));
+            assert!(is_new || !plan.rules.exactly_once, "message {message} is a dead letter twice");
+        }
+        if is_whole {
+            assert!(!self.replied.contains(&message) || !plan.rules.exactly_once, "message {message} has both");
+            self.settled.insert(message);
+            self.excused.insert(message);
         }
     }
 
@@ -90,7 +138,7 @@ impl Checks {
     /// Promise 3 again: a drain that finishes leaves nothing for the next owner to repeat.
     pub fn drain_is_complete(&self, plan: &Plan, partition: usize, tenure: &Tenure) {
         let durable = self.durable.get(&partition);
-        let complete = tenure.settled.iter().all(|message| durable.is_some_and(|durable| durable.contains(message)));
+        let complete = tenure.covered().iter().all(|message| durable.is_some_and(|durable| durable.contains(message)));
         assert!(
             complete || plan.metadata_limit < 4096,
             "promise 3: partition {partition} is handed over with its progress uncommitted"

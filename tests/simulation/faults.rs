@@ -87,6 +87,11 @@ impl World {
 
     pub fn heal(&mut self) {
         self.unreliable = false;
+        if self.plan.rules.exactly_once && self.plan.metadata_limit < 4096 {
+            // The operator does as the status asks.
+            self.plan.metadata_limit = 4096;
+            (0..self.nodes.len()).for_each(|index| self.crash(index));
+        }
         self.endpoints.iter_mut().for_each(|endpoint| endpoint.health = Health::Up);
         for index in 0..self.nodes.len() {
             if self.nodes[index].engine.is_paused() {

@@ -11,6 +11,7 @@ mod node;
 mod plan;
 mod stalls;
 mod world;
+mod writes;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;

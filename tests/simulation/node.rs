@@ -10,10 +10,11 @@ use outrigger::payload::{Assembler, Content, Encoding, Preset, Reason, Store};
 use outrigger::prefetch::{Item, Prefetch, Steer};
 
 use crate::blame::Blame;
-use crate::checks::{Checks, Tenure};
+use crate::checks::{Checks, Letter, Tenure};
 use crate::plan::{HEALED, Log, Nature, Plan, number_of};
 use crate::stalls::Progress;
 use crate::world::{Event, World, topic_partition};
+use crate::writes::replies_to;
 
 pub struct Node {
     pub engine: Engine,
@@ -218,6 +219,7 @@ impl World {
             Action::Send(request) => self.send(index, request),
             Action::Commit(commits) => self.commit(index, commits),
             Action::Produce(letter) => self.dead_letter(index, &letter),
+            Action::Write(write) => self.write(index, write),
             Action::Decode(messages) => {
                 let delay = self.delay(3);
                 self.schedule(delay, index, Event::Decoded(messages));
@@ -231,7 +233,7 @@ impl World {
             Action::Notify(Notice::Message { happened, topic_partition, offset, error, .. }) => {
                 let partition = topic_partition.partition as usize;
                 let number = self.plan.entry(partition, offset).message;
-                let is_bad = self.plan.messages[number].nature.is_refused_by_app() || error.starts_with("undecodable");
+                let is_bad = self.plan.messages[number].nature.is_refused() || error.starts_with("undecodable");
                 match happened {
                     Happened::Discarded(reason) => {
                         assert!(matches!(reason, Reason::Orphan | Reason::Skipped));
@@ -246,7 +248,7 @@ impl World {
         }
     }
 
-    fn send(&mut self, index: usize, request: Request) {
+    fn send(&mut self, index: usize, mut request: Request) {
         let (node, plan) = (&mut self.nodes[index], &self.plan);
         node.open.push((request.endpoint, request.parcels.iter().map(|parcel| parcel.message.body.size()).sum()));
         Checks::requests_are_bounded(plan, &request, &node.open);
@@ -270,32 +272,47 @@ impl World {
             generations.push(assigned.generation);
         }
         let messages: Vec<_> = numbers.iter().map(|&number| &plan.messages[number]).collect();
-        let reply = self.endpoints[request.endpoint].reply(&messages, self.now, &mut self.random);
-        self.checks.settled.extend(reply.taken.iter().map(|&position| numbers[position]));
+        let reaction = self.endpoints[request.endpoint].react(&messages, self.now, &mut self.random);
+        self.checks.settled.extend(reaction.taken.iter().map(|&position| numbers[position]));
         // Behind a record that it named, the app may take records of other keys that the lane must send again.
         let counts = |&position: &usize| {
             let failed_before = |earlier: usize| {
-                messages[earlier].partition == messages[position].partition && !reply.taken.contains(&earlier)
+                messages[earlier].partition == messages[position].partition && !reaction.taken.contains(&earlier)
             };
             plan.rules.ordering != Ordering::Partition
-                || reply.taken.len() == numbers.len()
+                || reaction.taken.len() == numbers.len()
                 || !(0..position).any(failed_before)
         };
-        let done = reply
+        let done = reaction
             .taken
             .iter()
             .copied()
             .filter(counts)
             .map(|position| (numbers[position], generations[position]))
             .collect();
-        if reply.kills_app {
-            self.schedule(reply.after - Duration::from_micros(1), index, Event::Killed(request.endpoint));
+        for &position in &reaction.taken {
+            request.parcels[position].replies = replies_to(plan, numbers[position]);
         }
-        let any_taken = !reply.taken.is_empty();
-        self.schedule(reply.after, index, Event::Answer { request, answer: reply.answer, done, any_taken });
+        if reaction.kills_app {
+            self.schedule(reaction.after - Duration::from_micros(1), index, Event::Killed(request.endpoint));
+        }
+        let any_taken = !reaction.taken.is_empty();
+        self.schedule(reaction.after, index, Event::Answer { request, answer: reaction.answer, done, any_taken });
     }
 
     fn dead_letter(&mut self, index: usize, letter: &DeadLetter) {
+        let seen = self.examine(index, letter);
+        let (written, acknowledged) = self.attempt();
+        if written {
+            self.checks.letter_shows(&self.plan, &seen);
+        }
+        let done = Some((seen.message, seen.generation)).filter(|_| seen.is_whole && acknowledged);
+        let delay = self.delay(50);
+        self.schedule(delay, index, Event::Produced { ticket: letter.ticket, acknowledged, done });
+    }
+
+    /// Checks that there are grounds for it.
+    pub fn examine(&mut self, index: usize, letter: &DeadLetter) -> Letter {
         let (partition, reason) = (letter.source.partition as usize, letter.defect.reason);
         let reread = &mut |offset| Ok(Some(self.plan.entry(partition, offset).record.clone()));
         let records = match &letter.content {
@@ -309,28 +326,27 @@ impl World {
             message.nature == Nature::Broken || message.route.is_none() || self.checks.settled.contains(&number);
         let repeats = || records.iter().all(|record| self.plan.entry(partition, record.offset).repeat);
         assert!(whole || was_seen_whole || repeats(), "message {number} is {reason:?}, though all of it is in the log");
+        let is_for_reply = letter.defect.detail.starts_with("cannot write its reply");
+        assert!(
+            !is_for_reply || message.nature == Nature::Unwritable,
+            "message {number} is blamed for another's reply"
+        );
         let node = &mut self.nodes[index];
         let generation = node.assigned[&partition].generation;
-        if matches!(reason, Reason::Rejected | Reason::AttemptsExhausted) {
+        if matches!(reason, Reason::Rejected | Reason::AttemptsExhausted) && !is_for_reply {
             node.blame.check_proof(&self.plan, number, generation);
         }
-        let (written, acknowledged) = self.attempt();
-        if written {
-            self.checks.given_up.extend(records.iter().map(|record| (partition, record.offset)));
-            self.checks.settled.extend(Some(number).filter(|_| whole));
-        }
-        let done = Some((number, generation)).filter(|_| whole && acknowledged);
-        let delay = self.delay(50);
-        self.schedule(delay, index, Event::Produced { ticket: letter.ticket, acknowledged, done });
+        let offsets = records.iter().map(|record| record.offset).collect();
+        Letter { message: number, generation, offsets, is_whole: whole }
+    }
+
+    pub fn with_tenure(&self, index: usize, commit: Commit) -> (Commit, usize, HashSet<usize>) {
+        let assigned = &self.nodes[index].assigned[&(commit.topic_partition.partition as usize)];
+        (commit, assigned.generation, assigned.tenure.covered())
     }
 
     fn commit(&mut self, index: usize, commits: Vec<Commit>) {
-        let own = |commit: Commit| {
-            let assigned = &self.nodes[index].assigned[&(commit.topic_partition.partition as usize)];
-            let covered: HashSet<usize> = assigned.tenure.settled.clone();
-            (commit, assigned.generation, covered)
-        };
-        let commits = commits.into_iter().map(own).collect();
+        let commits = commits.into_iter().map(|commit| self.with_tenure(index, commit)).collect();
         let slow = self.now < HEALED && self.random.u8(..50) == 0;
         let delay = self.delay(if slow { 8000 } else { 20 });
         self.schedule(delay, index, Event::Commit(commits));

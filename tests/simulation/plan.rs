@@ -21,12 +21,14 @@ pub enum Nature {
     Hanging,
     /// The app dies of it, and starts again.
     Killing,
+    /// The app takes it, and the topic refuses its replies.
+    Unwritable,
     /// It lacks a chunk, or its checksum is wrong.
     Broken,
 }
 
 impl Nature {
-    pub fn is_refused_by_app(self) -> bool {
+    pub fn is_refused(self) -> bool {
         !matches!(self, Self::Good | Self::Broken)
     }
 }
@@ -39,6 +41,8 @@ pub struct Message {
     /// The endpoint; `None` if it is dropped.
     pub route: Option<usize>,
     pub chunked: bool,
+    /// How many the app answers it with.
+    pub replies: u8,
     /// The message before it in its lane.
     pub after: Option<usize>,
 }
@@ -59,6 +63,7 @@ pub struct Log {
 
 pub struct Plan {
     pub rules: Rules,
+    pub has_replies: bool,
     pub nodes: usize,
     pub metadata_limit: usize,
     pub prefetch_room: u64,
@@ -110,6 +115,7 @@ fn rules(random: &mut Rng) -> Rules {
         chunk_timeout: Duration::from_secs(pick(random, &[45, 120])),
         chunk_ids_repeat: false,
         commits: true,
+        exactly_once: false,
         commit_interval: millis(random, &[200, 1000, 5000]),
         drain_timeout: millis(random, &[500, 3000]),
     }
@@ -124,10 +130,13 @@ impl Plan {
         if count > 1000 {
             rules = Rules { buffer_size: 16 << 20, concurrency: 64, rate_limit: None, outage_after: 10, ..rules };
         }
+        let has_replies = random.bool();
+        rules.exactly_once = has_replies && random.bool();
         let metadata_limit = pick(random, &[4096, 4096, 4096, 4096, 40, 0]);
         let (prefetch_room, fetch_size) = pick(random, &[(10_000, 500), (50_000, 5000), (4 << 20, 128 << 10)]);
         let mut plan = Self {
             rules,
+            has_replies,
             nodes: random.usize(1..4),
             metadata_limit,
             prefetch_room,
@@ -205,6 +214,7 @@ impl Plan {
             Nature::Failing,
             Nature::Hanging,
             Nature::Killing,
+            if self.has_replies { Nature::Unwritable } else { Nature::Failing },
             if chunked { Nature::Broken } else { Nature::Rejected },
         ];
         let nature = match key {
@@ -222,7 +232,8 @@ impl Plan {
             }
             _ => body.clone(),
         };
-        self.messages.push(Message { partition, key, body, nature, route, chunked, after: None });
+        let replies = if self.has_replies { random.u8((nature == Nature::Unwritable).into()..3) } else { 0 };
+        self.messages.push(Message { partition, key, body, nature, route, chunked, replies, after: None });
         let record = |value: &[u8], headers: &[(&str, String)]| {
             let headers = headers.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes())));
             Record::new(key.as_ref().map(std::slice::from_ref), Some(value), headers)

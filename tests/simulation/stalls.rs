@@ -56,6 +56,8 @@ impl World {
         self.resume(index);
         if self.plan.rules.give_up == GiveUp::Never || self.random.u8(..4) == 0 {
             let tried = self.nodes[index].assigned.values().flat_map(|assigned| &assigned.tenure.unsettled);
+            let tried =
+                tried.chain(self.nodes[index].assigned.values().flat_map(|assigned| &assigned.tenure.unwritten));
             let mut bad: Vec<_> =
                 tried.copied().filter(|&number| self.plan.messages[number].nature != Nature::Good).collect();
             bad.sort_unstable();
@@ -70,6 +72,10 @@ impl World {
         let has_topic = plan.rules.give_up == GiveUp::DeadLetter;
         let state = || format!("{outages:?} {:?}", node.engine.partitions(self.now).collect::<Vec<_>>());
         assert!(!has_topic || !outages.is_empty(), "a stall with no outage to explain it: {}", state());
+        // Replies that wait may keep any message from being read or sent.
+        if outages.contains(&Dependency::Replies) {
+            return;
+        }
         for tenure in node.assigned.values().map(|assigned| &assigned.tenure) {
             for &number in tenure.held.keys() {
                 let message = &plan.messages[number];
@@ -123,6 +129,7 @@ impl World {
         if is_pending {
             let number = self.plan.entry(partition, offset).message;
             self.checks.settled.insert(number);
+            self.checks.excused.insert(number);
             // If it is in an open batch, what the app takes behind it will count, and will not be sent again.
             let tenure = &mut self.nodes[index].assigned.get_mut(&partition).unwrap().tenure;
             let taken: Vec<_> = tenure.unsettled.intersection(&self.checks.settled).copied().collect();

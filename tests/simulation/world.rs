@@ -12,6 +12,7 @@ use crate::app::{Endpoint, Health};
 use crate::checks::{Checks, Tenure};
 use crate::node::{Assigned, Node};
 use crate::plan::{HEALED, Plan, pick};
+use crate::writes::OpenWrite;
 
 const TICK: Duration = Duration::from_secs(1);
 const DEADLINE: Duration = Duration::from_secs(200_000);
@@ -39,6 +40,7 @@ pub enum Event {
     },
     /// Each with its assignment's generation, and the messages that were settled when it was made.
     Commit(Vec<(Commit, usize, HashSet<usize>)>),
+    Write(Box<OpenWrite>),
     Lost {
         partition: usize,
         generation: usize,
@@ -206,10 +208,14 @@ impl World {
 
     fn deliver(&mut self, index: usize, event: Event) {
         let (node, now) = (&mut self.nodes[index], self.now);
+        let may_wait = self.plan.has_replies && matches!(event, Event::Answer { .. });
         let mut hear = |(message, generation): Done| {
             let assigned = node.assigned.get_mut(&self.plan.messages[message].partition);
             if let Some(assigned) = assigned.filter(|assigned| assigned.generation == generation) {
                 assigned.tenure.settle(message);
+                if may_wait {
+                    assigned.tenure.unwritten.insert(message);
+                }
                 node.progress.note(now);
             }
         };
@@ -248,6 +254,7 @@ impl World {
                     self.schedule(delay, index, Event::LookupEnded(lookup));
                 }
             }
+            Event::Write(write) => self.end_write(index, *write),
             Event::LookupEnded(lookup) => node.engine.handle_lookup_end(lookup, now),
             Event::Lost { partition, generation } => {
                 if let Some(assigned) =
@@ -269,22 +276,26 @@ impl World {
     }
 
     fn store(&mut self, commit: Commit, generation: usize, covered: HashSet<usize>) -> CommitResult {
-        let partition = commit.topic_partition.partition as usize;
-        self.checks.nothing_is_lost(
-            &self.plan,
-            partition,
-            identity(partition),
-            commit.bookmark.offset,
-            &commit.metadata,
-        );
-        assert!(commit.metadata.len() < 4096 && commit.metadata.bytes().all(|byte| byte.is_ascii_graphic()));
+        self.check_commit(&commit);
         if commit.metadata.len() > self.plan.metadata_limit {
             return CommitResult::MetadataTooLarge;
         }
         let (stored, acknowledged) = self.attempt();
-        if !stored || generation != self.generations[partition] {
+        if !stored || generation != self.generations[commit.topic_partition.partition as usize] {
             return CommitResult::Refused;
         }
+        self.keep(commit, covered);
+        if acknowledged { CommitResult::Accepted } else { CommitResult::Refused }
+    }
+
+    pub fn check_commit(&self, Commit { topic_partition, bookmark, metadata, .. }: &Commit) {
+        let partition = topic_partition.partition as usize;
+        self.checks.nothing_is_lost(&self.plan, partition, identity(partition), bookmark.offset, metadata);
+        assert!(metadata.len() < 4096 && metadata.bytes().all(|byte| byte.is_ascii_graphic()));
+    }
+
+    pub fn keep(&mut self, commit: Commit, covered: HashSet<usize>) {
+        let partition = commit.topic_partition.partition as usize;
         let before = self.committed[partition].replace((commit.bookmark.offset, commit.metadata));
         assert!(
             before.is_none_or(|(offset, _)| offset <= commit.bookmark.offset),
@@ -293,7 +304,6 @@ impl World {
         if self.plan.metadata_limit == 4096 {
             self.checks.durable.entry(partition).or_default().extend(covered);
         }
-        if acknowledged { CommitResult::Accepted } else { CommitResult::Refused }
     }
 
     /// Whether a write happens, and whether its writer hears so.

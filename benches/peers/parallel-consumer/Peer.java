@@ -7,12 +7,15 @@ import io.vertx.ext.web.client.*;
 import java.io.*;
 import java.time.Duration;
 import java.util.*;
+import org.apache.hc.client5.http.classic.HttpClient;
 import org.apache.hc.client5.http.classic.methods.HttpPost;
 import org.apache.hc.client5.http.impl.classic.HttpClients;
 import org.apache.hc.client5.http.impl.io.PoolingHttpClientConnectionManagerBuilder;
 import org.apache.hc.core5.http.ContentType;
 import org.apache.hc.core5.http.io.entity.ByteArrayEntity;
+import org.apache.hc.core5.http.io.entity.EntityUtils;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.producer.*;
 import org.apache.kafka.common.serialization.*;
 
 /** Confluent's Parallel Consumer in key order, posting through its Vert.x module or from its thread pool. */
@@ -22,6 +25,8 @@ public class Peer {
   // 0 lets it choose, which is cheaper behind a quick app.
   static final int BUFFER = CONCURRENCY > 64 ? 8192 : 0;
   static final String URL = System.getenv("URL");
+  // If it is set, the answers go there in transactions.
+  static final String REPLY_TOPIC = System.getenv("REPLY_TOPIC");
   static final List<String> TOPICS = List.of(System.getenv("TOPIC"));
 
   public static void main(String[] args) {
@@ -30,10 +35,15 @@ public class Peer {
         "session.timeout.ms", 6000), new StringDeserializer(), new ByteArrayDeserializer());
     // With the default buffer and commit interval it stands still for seconds at a time behind a slow app.
     var options = ParallelConsumerOptions.<String, byte[]>builder().consumer(consumer).maxConcurrency(CONCURRENCY)
-        
         .messageBufferSize(BUFFER).commitInterval(Duration.ofSeconds(1))
-        .batchSize(BATCH).ordering(ParallelConsumerOptions.ProcessingOrder.KEY).build();
-    if (args[0].equals("vertx")) vertx(options); else threads(options);
+        .batchSize(BATCH).ordering(ParallelConsumerOptions.ProcessingOrder.KEY);
+    if (!REPLY_TOPIC.isEmpty()) {
+      var producer = new KafkaProducer<>(Map.<String, Object>of("bootstrap.servers", System.getenv("BROKERS"),
+          "transactional.id", System.getenv("GROUP"), "linger.ms", 0), new StringSerializer(), new ByteArraySerializer());
+      options.producer(producer).commitMode(ParallelConsumerOptions.CommitMode.PERIODIC_TRANSACTIONAL_PRODUCER)
+          .commitInterval(Duration.ofMillis(100));
+    }
+    if (args[0].equals("vertx")) vertx(options.build()); else threads(options.build());
   }
 
   static void vertx(ParallelConsumerOptions<String, byte[]> options) {
@@ -53,16 +63,25 @@ public class Peer {
     var client = HttpClients.createMinimal(pool);
     var processor = ParallelStreamProcessor.<String, byte[]>createEosStreamProcessor(options);
     processor.subscribe(TOPICS);
-    processor.poll(poll -> {
-      var request = new HttpPost(URL);
-      headers(poll).forEach(request::addHeader);
-      request.setEntity(new ByteArrayEntity(body(poll), ContentType.APPLICATION_JSON));
-      try {
-        if (client.execute(request, answer -> answer.getCode()) / 100 != 2) throw new IOException("refused");
-      } catch (IOException error) {
-        throw new UncheckedIOException(error);
-      }
-    });
+    if (REPLY_TOPIC.isEmpty()) {
+      processor.poll(poll -> post(client, poll));
+    } else {
+      processor.pollAndProduce(poll -> new ProducerRecord<>(REPLY_TOPIC, poll.key(), post(client, poll)));
+    }
+  }
+
+  static byte[] post(HttpClient client, PollContext<String, byte[]> poll) {
+    var request = new HttpPost(URL);
+    headers(poll).forEach(request::addHeader);
+    request.setEntity(new ByteArrayEntity(body(poll), ContentType.APPLICATION_JSON));
+    try {
+      return client.execute(request, answer -> {
+        if (answer.getCode() / 100 != 2) throw new IOException("refused");
+        return REPLY_TOPIC.isEmpty() ? null : EntityUtils.toByteArray(answer.getEntity());
+      });
+    } catch (IOException error) {
+      throw new UncheckedIOException(error);
+    }
   }
 
   static Map<String, String> headers(PollContext<String, byte[]> poll) {

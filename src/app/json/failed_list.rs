@@ -3,17 +3,18 @@
 //! Taking a failure for a success loses a record, while the reverse only repeats some. So an answer settles records
 //! only if nothing in it but a readable `failed` list looks like a report of failures.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use hyper::StatusCode;
-use hyper::header::CONTENT_ENCODING;
+use hyper::header::{CONTENT_ENCODING, HeaderMap};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::app::answer::{failure, is_reject};
 use crate::engine::{Answer, Class, Failure};
-use crate::net::Reply;
-use crate::payload::Encoding;
+use crate::net::Received;
+use crate::payload::{Encoding, without_byte_order_mark};
 
 /// A field whose name holds one of these may be a list of failures under another name.
 const FAILURE_WORDS: [&str; 6] = ["fail", "error", "reject", "retry", "unprocessed", "nack"];
@@ -48,41 +49,53 @@ struct Report {
 }
 
 /// The places of a batch's records, by id. Dead letters that are replayed may share one.
-struct Batch(HashMap<String, Vec<usize>>);
+pub(super) struct Batch(HashMap<String, Vec<usize>>);
 
 /// `ids` gives those of the batch's records, in order.
-pub(super) fn outcome(reply: &Reply, ids: impl FnOnce() -> Vec<String>) -> Answer {
-    if !reply.truncated && matches!(reply.body.trim_ascii(), b"" | b"OK" | b"ok" | b"{}" | br#"{"failed":[]}"#) {
+pub(super) fn outcome(received: &Received, ids: impl FnOnce() -> Vec<String>) -> Answer {
+    if !received.truncated && matches!(received.body.trim_ascii(), b"" | b"OK" | b"ok" | b"{}" | br#"{"failed":[]}"#) {
         return Answer::Done;
     }
-    let mut places: HashMap<String, Vec<usize>> = HashMap::new();
-    for (place, id) in ids().into_iter().enumerate() {
-        places.entry(id).or_default().push(place);
-    }
-    match Batch(places).failures(reply) {
+    let body = (!received.truncated).then(|| decoded_body(&received.body, &received.headers)).flatten();
+    answer_of(body.ok_or(UNREADABLE).and_then(|body| Batch::of(ids()).failures(&body, &received.headers)))
+}
+
+pub(super) fn answer_of(failures: Result<Vec<(usize, Failure)>, &'static str>) -> Answer {
+    match failures {
         Ok(failures) if failures.is_empty() => Answer::Done,
         Ok(failures) => Answer::Partly(failures),
         Err(why) => Answer::Failed(Failure::new(Class::Failed, why)),
     }
 }
 
-/// The answer's body, which a server may have compressed unasked.
-fn decoded_body(reply: &Reply) -> Option<Vec<u8>> {
-    let encoding = match reply.headers.get(CONTENT_ENCODING).map(|name| name.as_bytes()) {
+/// The answer's text, which a server may have compressed unasked.
+pub(super) fn decoded_body<'a>(body: &'a [u8], headers: &HeaderMap) -> Option<Cow<'a, [u8]>> {
+    let encoding = match headers.get(CONTENT_ENCODING).map(|name| name.as_bytes()) {
         None | Some(b"identity") => Encoding::None,
         Some(name) => Encoding::named(name)?,
     };
     match encoding {
-        _ if reply.truncated => None,
-        Encoding::None => Some(reply.body.clone()),
-        _ => encoding.decode_small(&reply.body, MAX_DECODED),
+        Encoding::None => Some(body.into()),
+        _ => encoding.decode_small(body, MAX_DECODED).map(Into::into),
     }
 }
 
 impl Batch {
-    fn failures(&self, reply: &Reply) -> Result<Vec<(usize, Failure)>, &'static str> {
-        let body = decoded_body(reply).ok_or(UNREADABLE)?;
-        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii();
+    pub fn of(ids: Vec<String>) -> Self {
+        let mut places: HashMap<String, Vec<usize>> = HashMap::new();
+        for (place, id) in ids.into_iter().enumerate() {
+            places.entry(id).or_default().push(place);
+        }
+        Self(places)
+    }
+
+    pub fn place_of(&self, id: &str) -> Option<usize> {
+        self.0.get(id)?.first().copied()
+    }
+
+    /// By rising place.
+    pub fn failures(&self, body: &[u8], headers: &HeaderMap) -> Result<Vec<(usize, Failure)>, &'static str> {
+        let body = without_byte_order_mark(body).trim_ascii();
         if !body.starts_with(b"{") {
             // UTF-16 is ASCII with NULs in between.
             let text = String::from_utf8_lossy(body).replace('\0', "");
@@ -106,7 +119,7 @@ impl Batch {
             let (status, places) = StatusCode::from_u16(status).ok().zip(self.0.get(&id)).ok_or(UNREADABLE)?;
             if is_sure || !status.is_success() {
                 let excerpt = if rest.is_empty() { String::new() } else { Value::Object(rest).to_string() };
-                let failure = failure(status, is_sure, &reply.headers, excerpt.as_bytes());
+                let failure = failure(status, is_sure, headers, excerpt.as_bytes());
                 failures.extend(places.iter().map(|&place| (place, failure.clone())));
             }
         }
@@ -205,8 +218,14 @@ mod tests {
 
     /// What an answer makes of a batch of two: the places that failed, or `None` if all of it did.
     fn failed_places(body: &str) -> Option<Vec<usize>> {
-        let reply = Reply { status: StatusCode::OK, headers: Default::default(), body: body.into(), truncated: false };
-        match outcome(&reply, || vec!["T/0/1/9".into(), "T/0/2/9".into()]) {
+        let received = Received {
+            status: StatusCode::OK,
+            headers: Default::default(),
+            body: body.into(),
+            truncated: false,
+            collected: None,
+        };
+        match outcome(&received, || vec!["T/0/1/9".into(), "T/0/2/9".into()]) {
             Answer::Done => Some(Vec::new()),
             Answer::Partly(failures) => Some(failures.into_iter().map(|(place, _)| place).collect()),
             Answer::Failed(_) => None,

@@ -1,10 +1,12 @@
-//! The `json` format: many messages in one request, and an answer that may name those that failed.
+//! The `json` format: many messages in one request, and an answer that may name those that failed, and hold replies.
 
 mod batch;
 mod check;
 mod failed_list;
+mod reply_list;
 
 use std::io;
+use std::sync::Mutex;
 
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 
@@ -12,8 +14,10 @@ pub use check::is_json_body;
 
 use super::format::{Context, Format};
 use super::headers::Headers;
+use super::replies::Success;
 use crate::engine::{Answer, Parcel};
-use crate::net::{Outbound, Reply};
+use crate::lock;
+use crate::net::{Outbound, Received};
 use crate::payload::{BLOCK, Body};
 
 /// Room for each record's entry in the answer's `failed` list.
@@ -36,7 +40,14 @@ impl Format for Json {
         ROOM_FOR_ENTRY * parcels.len() + ROOM_FOR_REST
     }
 
-    fn read_success(&self, parcels: &[Parcel], reply: &Reply) -> Answer {
-        failed_list::outcome(reply, || self.0.ids(parcels))
+    fn read_success(&self, parcels: &[Parcel], received: &Received) -> Answer {
+        failed_list::outcome(received, || self.0.ids(parcels))
+    }
+
+    fn read_replies(&self, parcels: &mut [Parcel], success: Success) -> Answer {
+        // An answer is read in memory whole, so large ones take turns.
+        static LARGE: Mutex<()> = Mutex::new(());
+        let _alone = success.store.is_some().then(|| lock(&LARGE));
+        reply_list::read(&self.0, parcels, success)
     }
 }

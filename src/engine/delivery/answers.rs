@@ -57,6 +57,7 @@ mod tests {
                 key,
                 attempt: 1,
                 rule: 0,
+                replies: None,
             }
         });
         let answer = Answer::Partly([0, 3].map(|index| (index, Failure::new(Class::Failed, "failed"))).into());

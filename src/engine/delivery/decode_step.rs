@@ -58,7 +58,7 @@ impl Delivery {
                 if whole.head.value().is_some() {
                     self.note_decodable(ticket, Codec::Compression, now);
                 }
-                if whole.schema.is_some() || whole.has_decoded_key {
+                if whole.schema.is_some() || whole.stored_key.is_some() {
                     self.note_decodable(ticket, Codec::Schema, now);
                 }
                 self.staging[endpoint].note_size(ticket, whole.body.size());

@@ -46,8 +46,10 @@ pub(super) struct History {
     waits: u32,
     batch_limit: usize,
     last_error: Option<Arc<str>>,
-    /// Why its dead letter could not be written.
+    /// Why its dead letter or its replies could not be written.
     write_error: Option<Arc<str>>,
+    /// How many others had had their replies written when its own were first refused.
+    refused_at: Option<u64>,
     complaint: Option<Complaint>,
     given_up_for: Option<Defect>,
     /// An operator wants no dead letter of it.
@@ -62,6 +64,7 @@ impl History {
         batch_limit: usize::MAX,
         last_error: None,
         write_error: None,
+        refused_at: None,
         complaint: None,
         given_up_for: None,
         is_discarded: false,
@@ -132,7 +135,16 @@ impl History {
     }
 
     pub fn note_write_error(&mut self, error: &str) {
-        self.write_error = Some(format!("cannot write its dead letter: {error}").into());
+        self.write_error = Some(error.into());
+    }
+
+    pub fn refused_at(&self) -> Option<u64> {
+        self.refused_at
+    }
+
+    /// Gives `refused_at`.
+    pub fn note_refused_reply(&mut self, successes: u64) -> u64 {
+        *self.refused_at.get_or_insert(successes)
     }
 
     /// The app was too busy for it.

@@ -1,7 +1,7 @@
 //! Every pending message, its state and its lane. Every change of state goes through `change`, which keeps all the counts.
 //!
 //! A *lane* is the messages of one partition that must go in order. Each links to the one behind it, and only the
-//! first is ever queued.
+//! first is ever queued. One that the app has answered with replies leaves its lane, and stays here until they are written.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::engine::events::{Parcel, Route, Try};
 use crate::engine::handoff::{Load, Message};
 use crate::engine::ids::{KeyHash, PartitionId, Ticket, Time};
 use crate::engine::rules::Ordering;
-use crate::payload::{Content, TopicPartition, Whole};
+use crate::payload::{Content, Reply, TopicPartition, Whole};
 
 /// Something that is done to a message outside the engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub(super) enum Step {
     /// Join its chunks, decompress it, and apply its schema.
     Decode,
     Send,
-    /// Write its dead letter.
+    /// Write its replies, or its dead letter.
     Produce,
 }
 
@@ -29,6 +29,8 @@ pub(super) enum Step {
 pub(super) enum State {
     /// An earlier message of its lane is pending.
     Behind,
+    /// It has its replies, and those of an earlier message of its lane have failed.
+    BehindReply,
     Queued(Step),
     Running(Step),
     /// It is backing off, and is then queued for whichever step it needs.
@@ -44,6 +46,13 @@ pub(super) enum State {
     Parked,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Lane {
+    pub partition: PartitionId,
+    /// Under `ordering: partition` the only lane has no key.
+    pub key: Option<KeyHash>,
+}
+
 pub(super) struct Entry {
     message: Message,
     /// Its place among all messages, in the order of their admission.
@@ -52,6 +61,8 @@ pub(super) struct Entry {
     queued_at: Time,
     is_first: bool,
     next: Option<Ticket>,
+    has_left_lane: bool,
+    replies: Option<Arc<[Reply]>>,
     /// Decoded and not yet sent. A retry decodes again, so that a message that waits holds no large body.
     decoded: Option<Box<Whole>>,
     history: Option<Box<History>>,
@@ -88,6 +99,14 @@ impl Entry {
         self.next
     }
 
+    pub fn replies(&self) -> Option<&Arc<[Reply]>> {
+        self.replies.as_ref()
+    }
+
+    pub fn reply_size(&self) -> u64 {
+        self.replies.as_ref().map_or(0, |replies| replies.iter().map(Reply::size).sum())
+    }
+
     pub fn history(&self) -> &History {
         static NONE: History = History::NONE;
         self.history.as_deref().unwrap_or(&NONE)
@@ -103,7 +122,7 @@ impl Entry {
     }
 
     pub fn next_step(&self) -> Step {
-        if self.history().given_up_for().is_some() {
+        if self.replies.is_some() || self.history().given_up_for().is_some() {
             Step::Produce
         } else if self.sizes().is_some() {
             Step::Send
@@ -118,14 +137,17 @@ impl Entry {
         let kind = self.history().kind();
         let is_decoding = matches!(self.state, Queued(Decode) | Running(Decode));
         let is_unsent = is_decoding || self.state == Queued(Send);
+        let is_producing = matches!(self.state, Queued(Produce) | Running(Produce));
         // Once its dead letter is written, the message behind it is tried.
-        let is_making_way = matches!(self.state, Queued(Produce) | Running(Produce));
+        let is_making_way = is_producing && !self.has_left_lane;
         Tally {
-            open: is_making_way || self.state == Running(Send),
-            advancing: (is_unsent || self.state == Running(Send)) && kind == Try::First,
+            open: is_producing || self.state == Running(Send),
+            advancing: (is_unsent || self.state == Running(Send)) && kind == Try::First
+                || is_producing && self.has_left_lane,
             untried_for_codec: is_making_way || is_decoding && self.history.is_none(),
             untried_for_app: is_making_way || is_unsent && matches!(kind, Try::First | Try::Split),
             splitting: (is_unsent || self.state == Running(Send)) && kind == Try::Split,
+            has_failed_replies: self.replies.is_some() && self.history().write_error().is_some(),
             history_size: self.history.as_ref().map_or(0, |history| history.size()),
         }
     }
@@ -138,6 +160,7 @@ struct Tally {
     untried_for_codec: bool,
     untried_for_app: bool,
     splitting: bool,
+    has_failed_replies: bool,
     history_size: u64,
 }
 
@@ -150,6 +173,7 @@ struct Counts {
     untried_for_app: Vec<usize>,
     /// By endpoint, messages of failed batches that are on their way to another try.
     splitting: Vec<usize>,
+    with_failed_replies: usize,
     history_size: u64,
 }
 
@@ -164,6 +188,7 @@ impl Counts {
         }
         change(&mut self.untried_for_app[entry.endpoint()], old.untried_for_app, new.untried_for_app);
         change(&mut self.splitting[entry.endpoint()], old.splitting, new.splitting);
+        change(&mut self.with_failed_replies, old.has_failed_replies, new.has_failed_replies);
         self.history_size = self.history_size + new.history_size - old.history_size;
     }
 }
@@ -171,7 +196,7 @@ impl Counts {
 struct Partition {
     name: Arc<TopicPartition>,
     is_draining: bool,
-    /// The last message of each lane. Under `ordering: partition` the only lane has no key.
+    /// The last message of each lane, by its key.
     lane_ends: HashMap<Option<KeyHash>, Ticket, foldhash::fast::FixedState>,
 }
 
@@ -182,6 +207,8 @@ pub(super) struct Messages {
     backoffs: BTreeSet<(Time, Ticket)>,
     counts: Counts,
     admitted: u64,
+    /// The sum of all entries'.
+    reply_size: u64,
 }
 
 impl std::ops::Index<Ticket> for Messages {
@@ -201,6 +228,7 @@ impl Messages {
             backoffs: BTreeSet::new(),
             counts: Counts { untried_for_app: vec![0; endpoints], splitting: vec![0; endpoints], ..Counts::default() },
             admitted: 0,
+            reply_size: 0,
         }
     }
 
@@ -270,6 +298,8 @@ impl Messages {
             queued_at: message.read_at,
             is_first: before.is_none(),
             next: None,
+            has_left_lane: false,
+            replies: None,
             decoded: None,
             history: None,
             message,
@@ -285,11 +315,41 @@ impl Messages {
         if let State::Waiting { until } = entry.state {
             self.backoffs.remove(&(until, ticket));
         }
-        if let (None, Some(lane)) = (entry.next, self.lane_of(&entry.message)) {
-            self.partitions[entry.message.partition].lane_ends.remove(&lane);
+        self.reply_size -= entry.reply_size();
+        if entry.has_left_lane {
+            return None;
         }
-        self.entries.get_mut(entry.next?)?.is_first = true;
-        entry.next
+        self.move_up(entry.message.partition, self.lane_of(&entry.message), entry.next)
+    }
+
+    /// Takes the first message out of its lane, and keeps it with its replies. Gives the new first.
+    pub fn leave_lane(&mut self, ticket: Ticket, replies: Arc<[Reply]>) -> Option<Ticket> {
+        let next = self.change(ticket, |entry| {
+            entry.has_left_lane = true;
+            entry.replies = Some(replies);
+            entry.next.take()
+        });
+        let entry = &self.entries[ticket];
+        self.reply_size += entry.reply_size();
+        self.move_up(entry.message.partition, self.lane_of(&entry.message), next)
+    }
+
+    fn move_up(
+        &mut self,
+        partition: PartitionId,
+        lane: Option<Option<KeyHash>>,
+        next: Option<Ticket>,
+    ) -> Option<Ticket> {
+        if let (None, Some(lane)) = (next, lane) {
+            self.partitions[partition].lane_ends.remove(&lane);
+        }
+        self.entries.get_mut(next?)?.is_first = true;
+        next
+    }
+
+    pub fn drop_replies(&mut self, ticket: Ticket) {
+        self.reply_size -= self.entries[ticket].reply_size();
+        self.change(ticket, |entry| entry.replies = None);
     }
 
     // Changes.
@@ -342,6 +402,7 @@ impl Messages {
                 key: entry.message.key,
                 attempt: entry.history().attempts().saturating_add(1),
                 rule: entry.message.route.rule,
+                replies: None,
             }
         })
     }
@@ -368,6 +429,20 @@ impl Messages {
 
     pub fn get(&self, ticket: Ticket) -> Option<&Entry> {
         self.entries.get(ticket)
+    }
+
+    /// The lane that it is in, or has left.
+    pub fn lane(&self, ticket: Ticket) -> Option<Lane> {
+        let message = &self[ticket].message;
+        Some(Lane { partition: message.partition, key: self.lane_of(message)? })
+    }
+
+    pub fn reply_size(&self) -> u64 {
+        self.reply_size
+    }
+
+    pub fn has_failed_replies(&self) -> bool {
+        self.counts.with_failed_replies > 0
     }
 
     pub fn is_in(&self, ticket: Ticket, state: State) -> bool {
@@ -446,13 +521,15 @@ impl Messages {
             assert_eq!(is_waiting, matches!(entry.state, State::Waiting { .. }), "a backoff has no timer");
             let may_follow = matches!(entry.state, State::Behind | State::Running(Step::Send));
             assert!(if entry.is_first { entry.state != State::Behind } else { may_follow }, "a lane is out of order");
-            match (entry.next, self.lane_of(&entry.message)) {
+            match (entry.next, self.lane_of(&entry.message).filter(|_| !entry.has_left_lane)) {
                 (Some(next), _) => assert!(!self[next].is_first && self[next].number > entry.number),
                 (None, Some(lane)) => assert_eq!(self.partitions[entry.message.partition].lane_ends[&lane], ticket),
                 (None, None) => {}
             }
         }
+        assert_eq!(self.reply_size, self.entries.values().map(Entry::reply_size).sum::<u64>());
         assert!(self.backoffs.iter().all(|&(until, ticket)| self.is_in(ticket, State::Waiting { until })));
+        assert_eq!(counts.with_failed_replies, 0);
         assert!(counts.loads.values().all(|load| *load == Load::default()) && counts.history_size == 0);
         assert!(
             counts

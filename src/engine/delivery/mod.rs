@@ -1,4 +1,4 @@
-//! Gets each message to the app, or else to the dead-letter topic. It knows nothing of offsets.
+//! Gets each message to the app and its replies to their topics, or else the message to the dead-letter topic. It knows nothing of offsets.
 //!
 //! This file moves a message from state to state, and each `*_step` file does so for the results of one step. What to do at each
 //! turn is decided by the parts: `staging` and `endpoint` choose what goes next, and `blame` says whose fault a failure is, from
@@ -18,11 +18,13 @@ mod limit;
 mod messages;
 #[cfg(test)]
 mod model_apps;
+mod outbox;
 mod probes;
 mod produce_step;
 mod queues;
 mod rate;
 mod refusals;
+mod reply_step;
 mod reports;
 mod retry_window;
 mod send_step;
@@ -30,6 +32,7 @@ mod staging;
 #[cfg(test)]
 mod tests;
 mod verdicts;
+mod writes;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -46,8 +49,10 @@ use batch::Batch;
 use endpoint::Endpoint;
 use gates::{GateId, Gates};
 use messages::{Messages, State, Step};
+use outbox::Outbox;
 use rate::Rate;
 use staging::{Stage, Staging};
+use writes::Writes;
 
 /// Untried messages kept at hand beyond one batch. The rest wait, cheaply, in Kafka's client.
 const READ_AHEAD: usize = 32;
@@ -68,6 +73,8 @@ pub(super) struct Delivery {
     /// The produce step.
     dead_letters: VecDeque<Ticket>,
     open_dead_letters: usize,
+    outbox: Outbox,
+    writes: Writes,
     gates: Gates,
     is_paused: bool,
     /// As of the latest poll: more records are about to be read.
@@ -92,6 +99,8 @@ impl Delivery {
             rate: Rate::new(rules.rate_limit, rules.group_rate_limit),
             dead_letters: VecDeque::new(),
             open_dead_letters: 0,
+            outbox: Outbox::new(&rules),
+            writes: Writes::new(rules.outage_after),
             gates: Gates::new(rules.endpoints, rules.outage_after),
             is_paused: false,
             more_is_coming: false,
@@ -109,6 +118,7 @@ impl Delivery {
         self.more_is_coming = more_is_coming;
         self.review_undecided(timers.now());
         self.end_backoffs(timers);
+        self.review_writes();
         let action = self.notices.pop_front().map(Action::Notify);
         let action = action.or_else(|| self.poll_endpoints(timers)).or_else(|| self.poll_produce(timers.now()));
         action.or_else(|| self.notices.pop_front().map(Action::Notify))
@@ -150,6 +160,7 @@ impl Delivery {
             self.staging[self.messages[ticket].endpoint()].release(ticket);
             self.messages.remove(ticket);
         }
+        self.outbox.forget_lanes(ids);
         self.tidy_queues();
     }
 
@@ -158,6 +169,10 @@ impl Delivery {
         for &id in ids {
             self.messages.remove_partition(id);
             self.gates.remove_partition(id);
+        }
+        // Nothing is left whose write would show that the trouble is over.
+        if self.messages.is_empty() {
+            self.writes.set_write_error(None);
         }
     }
 
@@ -170,6 +185,7 @@ impl Delivery {
         self.staging.iter_mut().for_each(|staging| staging.retain(is_in(State::Queued(Step::Decode))));
         self.endpoints.iter_mut().for_each(|endpoint| endpoint.retain(is_in(State::Queued(Step::Send))));
         self.dead_letters.retain(|&ticket| is_in(State::Queued(Step::Produce))(ticket));
+        self.outbox.retain(is_in(State::Queued(Step::Produce)), is_in(State::BehindReply));
         self.gates.retain(is_in(State::Undecided));
         for waiting in self.lookups.values_mut() {
             waiting.retain(|&ticket| is_in(State::AwaitingLookup)(ticket));
@@ -217,7 +233,9 @@ impl Delivery {
             Step::Decode | Step::Send if self.messages.is_draining(ticket) => return self.park(ticket),
             Step::Decode => self.staging[entry.endpoint()].push(Stage::of(entry), ticket),
             Step::Send => self.endpoints[entry.endpoint()].push(entry.history().kind(), ticket),
+            Step::Produce if entry.history().given_up_for().is_none() => self.queue_for_write(ticket),
             Step::Produce => {
+                self.messages.drop_replies(ticket);
                 self.drop_bodies(ticket);
                 self.dead_letters.push_back(ticket);
             }
@@ -278,8 +296,16 @@ impl Delivery {
     /// Ends the first message of a lane, and lets the next one go.
     fn settle(&mut self, ticket: Ticket, outcome: Outcome, now: Time) {
         self.news.push_back(FromDelivery::Settled(ticket, outcome));
-        // The next one may be in the same batch.
-        if let Some(next) = self.messages.remove(ticket).filter(|&next| self.messages.is_in(next, State::Behind)) {
+        for released in self.released_by(ticket) {
+            self.offer(self.item(released), now);
+        }
+        let next = self.messages.remove(ticket);
+        self.let_go(next, now);
+    }
+
+    /// For the new first of a lane, which may be in the same batch as the one before it.
+    fn let_go(&mut self, next: Option<Ticket>, now: Time) {
+        if let Some(next) = next.filter(|&next| self.messages.is_in(next, State::Behind)) {
             self.queue(next, now);
         }
     }
@@ -306,6 +332,9 @@ impl Delivery {
     pub fn resume(&mut self, now: Time) {
         if std::mem::take(&mut self.is_paused) {
             return;
+        }
+        if !self.can_write_replies() {
+            self.writes.note_success();
         }
         for id in self.gates.in_outage().collect::<Vec<_>>() {
             let next_number = match id {
@@ -340,7 +369,7 @@ impl Delivery {
     }
 
     pub fn counts(&self) -> MessageCounts {
-        self.counts.clone()
+        MessageCounts { reply_bytes: self.messages.reply_size(), ..self.counts.clone() }
     }
 
     pub fn endpoints(&self) -> impl Iterator<Item = EndpointStatus> {
@@ -358,6 +387,7 @@ impl Delivery {
         match () {
             () if self.is_paused => "pause",
             () if self.gates[GateId::App(index)].is_in_outage() => "outage",
+            () if self.has_enough_replies() => "replies",
             () if endpoint.queues().is_empty() => reports::why_none_is_ready(self.messages.of_endpoint(index)),
             () if !self.has_worker_for(index) => "workers.concurrency",
             () if self.rate.is_spent() => "rate_limit",
@@ -366,7 +396,11 @@ impl Delivery {
     }
 
     pub fn outages(&self) -> Vec<OutageStatus> {
-        self.gates.in_outage().filter_map(|id| self.gates.outage(id)).collect()
+        self.gates.in_outage().filter_map(|id| self.gates.outage(id)).chain(self.writes.outage()).collect()
+    }
+
+    pub fn can_write_replies(&self) -> bool {
+        self.writes.outage().is_none()
     }
 
     pub fn is_paused(&self) -> bool {
@@ -389,7 +423,9 @@ impl Delivery {
             State::Queued(Step::Send),
             &mut self.endpoints.iter().flat_map(|each| each.queues().tickets())
         ));
-        assert!(is_queue_of(State::Queued(Step::Produce), &mut self.dead_letters.iter().copied()));
+        let to_produce = &mut self.dead_letters.iter().copied().chain(self.outbox.queued());
+        assert!(is_queue_of(State::Queued(Step::Produce), to_produce));
+        assert!(is_queue_of(State::BehindReply, &mut self.outbox.held()));
         assert!(is_queue_of(State::AwaitingLookup, &mut self.lookups.values().flatten().copied()));
         let under_inquiry = self.endpoints.iter().filter_map(Endpoint::under_inquiry);
         let under_inquiry = under_inquiry.filter(|&ticket| self.messages.is_in(ticket, State::Undecided));
@@ -416,7 +452,7 @@ impl Demand for Delivery {
         self.messages.load(partition)
     }
 
-    fn history_size(&self) -> u64 {
-        self.messages.history_size()
+    fn size_beside_records(&self) -> u64 {
+        self.messages.history_size() + self.messages.reply_size()
     }
 }

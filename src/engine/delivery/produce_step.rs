@@ -1,4 +1,4 @@
-//! The produce step: what becomes of a message that is given up.
+//! The produce step for dead letters: what becomes of a message that is given up.
 
 use super::messages::{State, Step};
 use crate::engine::events::{Action, DeadLetter, Happened, Outcome};
@@ -26,16 +26,17 @@ impl Delivery {
     pub(super) fn poll_produce(&mut self, now: Time) -> Option<Action> {
         while self.open_dead_letters < MAX_OPEN_DEAD_LETTERS {
             let ticket = self.dead_letters.pop_front()?;
-            let entry = &self.messages[ticket];
-            let history = entry.history();
-            let defect = history.given_up_for().expect("only a message that is given up is queued here").clone();
-            let (happened, outcome) = match (self.rules.give_up, defect.reason) {
+            let history = self.messages[ticket].history();
+            let reason = history.given_up_for().expect("only a message that is given up is queued here").reason;
+            let (happened, outcome) = match (self.rules.give_up, reason) {
+                (GiveUp::DeadLetter, _) if !history.is_discarded() && self.rules.exactly_once => {
+                    self.queue_for_write(ticket);
+                    continue;
+                }
                 (GiveUp::DeadLetter, _) if !history.is_discarded() => {
-                    let (source, content) = (self.messages.source(ticket), entry.message().content.clone());
-                    let dead_letter = DeadLetter { ticket, source, content, defect, attempts: history.attempts() };
                     self.open_dead_letters += 1;
                     self.messages.set_state(ticket, State::Running(Step::Produce));
-                    return Some(Action::Produce(Box::new(dead_letter)));
+                    return Some(Action::Produce(self.dead_letter(ticket)));
                 }
                 (GiveUp::Report, _) => (Happened::FailedInReplay, Outcome::FailedInReplay),
                 (_, Reason::Orphan) => (Happened::Discarded(Reason::Orphan), Outcome::Orphan),
@@ -48,8 +49,25 @@ impl Delivery {
         None
     }
 
+    pub(super) fn dead_letter(&self, ticket: Ticket) -> Box<DeadLetter> {
+        let entry = &self.messages[ticket];
+        let (history, content) = (entry.history(), entry.message().content.clone());
+        let defect = history.given_up_for().expect("only a message that is given up has a dead letter").clone();
+        Box::new(DeadLetter {
+            ticket,
+            source: self.messages.source(ticket),
+            content,
+            defect,
+            attempts: history.attempts(),
+        })
+    }
+
     pub fn produced(&mut self, ticket: Ticket, result: Result<(), String>, now: Time) {
         self.open_dead_letters -= 1;
+        self.dead_letter_ended(ticket, result, now);
+    }
+
+    pub(super) fn dead_letter_ended(&mut self, ticket: Ticket, result: Result<(), String>, now: Time) {
         self.counts.dead_letter_failures += u64::from(result.is_err());
         let Some(history) = self.messages.get(ticket).map(|entry| entry.history()) else { return };
         let Some(reason) = history.given_up_for().map(|defect| defect.reason) else { return };
@@ -65,6 +83,7 @@ impl Delivery {
             }
             Err(_) if history.is_discarded() => self.queue(ticket, now),
             Err(error) => {
+                let error = format!("cannot write its dead letter: {error}");
                 self.messages.update_history(ticket, |history| history.note_write_error(&error));
                 self.report(ticket, Happened::DeadLetterFailed);
                 self.back_off(ticket, None, now);

@@ -14,7 +14,8 @@ pub(super) fn notice(entry: &Entry, happened: Happened) -> Notice {
         }
         _ => Vec::new(),
     };
-    let error = if happened == Happened::DeadLetterFailed { history.write_error() } else { history.last_error() };
+    let is_of_write = matches!(happened, Happened::DeadLetterFailed | Happened::ReplyFailed);
+    let error = if is_of_write { history.write_error() } else { history.last_error() };
     Notice::Message {
         happened,
         topic_partition: entry.message().topic_partition.clone(),
@@ -29,7 +30,8 @@ pub(super) fn notice(entry: &Entry, happened: Happened) -> Notice {
 pub(super) fn oldest(entry: &Entry, offset: i64, outage: Option<&Failure>, now: Time) -> Oldest {
     let history = entry.history();
     let state = match entry.state() {
-        State::Behind => "behind_its_lane",
+        State::Behind | State::BehindReply => "behind_its_lane",
+        _ if entry.replies().is_some() => "replying",
         State::Queued(Step::Decode | Step::Send) | State::Parked => "waiting",
         State::Running(Step::Decode) => "assembling",
         State::Running(Step::Send) => "in_flight",

@@ -6,7 +6,7 @@ use super::endpoint::Outlook;
 use super::gates::GateId;
 use super::history::{History, Moment};
 use super::messages::{State, Step};
-use crate::engine::events::{Answer, Class, Failure, Happened, Outcome, Request, Try};
+use crate::engine::events::{Answer, Class, Failure, Happened, Request, Try};
 use crate::engine::ids::{Ticket, Time};
 use crate::engine::timers::Timers;
 
@@ -27,7 +27,7 @@ impl Delivery {
     }
 
     pub(super) fn poll_send(&mut self, index: usize, timers: &mut Timers) -> Option<Request> {
-        if self.endpoints[index].queues().is_empty() || !self.has_worker_for(index) {
+        if self.endpoints[index].queues().is_empty() || !self.has_worker_for(index) || self.has_enough_replies() {
             return None;
         }
         let allowed = self.rate.available(timers)?;
@@ -52,10 +52,7 @@ impl Delivery {
             let entry = self.messages.get(parcel.ticket).filter(|entry| entry.state() == State::Running(Step::Send));
             match (entry.map(|entry| entry.is_first()), its_answer) {
                 (None, _) => self.counts.late_answers += 1,
-                (Some(true), ParcelAnswer::Done) => {
-                    self.counts.delivered += 1;
-                    self.settle(parcel.ticket, Outcome::Delivered, now);
-                }
+                (Some(true), ParcelAnswer::Done) => self.taken_by_app(parcel.ticket, parcel.replies.clone(), now),
                 // Whatever the app made of it, it must go again after the one before it in its lane.
                 (Some(false), ParcelAnswer::Done | ParcelAnswer::Failed(_)) => {
                     not_done.push((parcel.ticket, ParcelAnswer::LeftAlone));

@@ -58,6 +58,10 @@ impl Budget {
         self.total -= amount;
     }
 
+    pub fn is_empty(&self, id: PartitionId) -> bool {
+        self.held[id] == 0
+    }
+
     pub fn total(&self) -> u64 {
         self.total
     }

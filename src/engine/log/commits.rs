@@ -16,14 +16,14 @@ pub(super) struct Commits {
     next_regular: Time,
     not_before: Time,
     /// The shortest metadata that the broker has refused.
-    too_long: Option<usize>,
+    too_long: usize,
     counts: CommitCounts,
 }
 
 impl Commits {
     pub fn new(interval: Duration) -> Self {
         let (next_regular, not_before) = (Time::ZERO, Time::ZERO);
-        Self { interval, open: None, next_regular, not_before, too_long: None, counts: CommitCounts::default() }
+        Self { interval, open: None, next_regular, not_before, too_long: usize::MAX, counts: CommitCounts::default() }
     }
 
     /// True once in each interval.
@@ -44,9 +44,8 @@ impl Commits {
         !self.is_open() && !timers.must_wait_until(self.not_before)
     }
 
-    /// Whether the broker may take metadata of this length.
-    pub fn fits(&self, metadata: &str) -> bool {
-        self.too_long.is_none_or(|too_long| metadata.len() < too_long)
+    pub fn too_long(&self) -> usize {
+        self.too_long
     }
 
     pub fn begin(&mut self, commits: &[Commit]) {
@@ -54,7 +53,11 @@ impl Commits {
     }
 
     /// Ends the open commit, and gives each partition's part of it with its result.
-    pub fn finish(&mut self, result_of: impl Fn(&Commit) -> CommitResult, now: Time) -> Vec<(Commit, CommitResult)> {
+    pub fn finish(
+        &mut self,
+        mut result_of: impl FnMut(&Commit) -> CommitResult,
+        now: Time,
+    ) -> Vec<(Commit, CommitResult)> {
         let Some(commits) = self.open.take() else { return Vec::new() };
         let mut results = Vec::new();
         for commit in commits {
@@ -62,7 +65,7 @@ impl Commits {
             match result {
                 CommitResult::Accepted => {}
                 CommitResult::MetadataTooLarge if !commit.metadata.is_empty() => {
-                    self.too_long = Some(commit.metadata.len().min(self.too_long.unwrap_or(usize::MAX)));
+                    self.too_long = commit.metadata.len().min(self.too_long);
                     self.next_regular = now;
                 }
                 _ => self.not_before = now + RETRY_PAUSE,
@@ -117,7 +120,7 @@ mod tests {
     fn metadata_that_was_too_long_is_shortened_at_once() {
         let mut commits = begun();
         commits.finish(|_| CommitResult::MetadataTooLarge, Time::from_millis(5));
-        assert!(commits.fits("1234") && !commits.fits("12345"));
+        assert_eq!(commits.too_long(), 5);
         assert!(commits.tick(&mut Timers::at_millis(5)));
     }
 }

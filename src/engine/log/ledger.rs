@@ -103,6 +103,18 @@ fn read_numbers<const N: usize>(text: &str) -> Option<Vec<[i64; N]>> {
     Some(groups.to_vec())
 }
 
+/// The lengths of each pending run and of the settled run after it.
+fn runs(offset: i64, settled: impl Iterator<Item = Range<i64>>) -> impl Iterator<Item = [i64; 2]> {
+    settled.scan(offset, |position, range| {
+        Some([range.start - std::mem::replace(position, range.end), range.end - range.start])
+    })
+}
+
+/// Whether a ledger would leave out none of these runs.
+pub(super) fn has_room_for(offset: i64, settled: impl Iterator<Item = Range<i64>>) -> bool {
+    runs(offset, settled).flatten().map(run_bits).sum::<u64>() <= CAPACITY_BITS
+}
+
 /// Runs that do not fit are left out, which makes them pending again.
 pub fn encode(identity: Identity, offset: i64, settled: impl Iterator<Item = Range<i64>>) -> String {
     encode_with_retries(identity, offset, settled, 0, std::iter::empty())
@@ -118,10 +130,7 @@ pub fn encode_with_retries(
     retries: impl Iterator<Item = (i64, Retry)>,
 ) -> String {
     let mut room = CAPACITY_BITS;
-    let runs = settled.scan(offset, |position, range| {
-        Some([range.start - std::mem::replace(position, range.end), range.end - range.start])
-    });
-    let runs = write_numbers(runs, &mut room);
+    let runs = write_numbers(runs(offset, settled), &mut room);
     let retries = retries.scan(offset, |position, (offset, Retry { attempts, waits, due })| {
         let seconds = u32::try_from(due.saturating_sub(date)).unwrap_or(u32::MAX);
         let numbers = [offset - std::mem::replace(position, offset), attempts.into(), waits.into(), seconds.into()];

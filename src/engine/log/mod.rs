@@ -1,49 +1,45 @@
 //! Where we are in each partition's log: what has been read, what is pending, what may be committed, and whether to read
 //! on. It hands out each message with a ticket, and hears no more of it until the ticket comes back with an outcome.
 
+mod admission;
 mod budget;
 mod calendar;
 mod chunks;
 mod commits;
+mod committing;
 mod delay;
 mod finished;
 mod flow;
 pub mod ledger;
 pub mod offsets;
 mod partition;
+mod surveys;
 mod tallies;
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use slotmap::SlotMap;
 
-use crate::engine::events::{
-    Action, Arrival, Bookmark, CommitResult, Envelope, Happened, Notice, Outcome, Settlement, Shape,
-};
-use crate::engine::handoff::{Demand, FromLog, Message, Tries};
+use crate::engine::events::{Action, Bookmark, Notice, Outcome, Settlement};
+use crate::engine::handoff::{Demand, FromLog, Tries};
 use crate::engine::ids::{PartitionId, Ticket, Time};
 use crate::engine::rules::{GiveUp, Rules};
 use crate::engine::status::{CommitCounts, Oldest, PartitionStatus, Settled};
 use crate::engine::timers::Timers;
-use crate::payload::{Chunk, Content, Defect, Part, Parts, Reason, TopicPartition};
+use crate::payload::{Defect, Reason, TopicPartition};
 use budget::Budget;
 use calendar::Calendar;
-use chunks::{Chunks, Fit, PartialId};
+use chunks::Chunks;
 use commits::Commits;
 use delay::Delay;
 use finished::Name;
 use flow::{Flow, Stop};
 use ledger::{Identity, Retry};
-use partition::{Found, Holder, Partition};
+use partition::{Holder, Partition};
 use tallies::Tallies;
 
-/// A stretch of this many offsets that an earlier owner settled is worth a seek.
-const SEEK_OVER: i64 = 10_000;
-/// How long after a drain's deadline its commit may still be answered.
-const COMMIT_GRACE: Duration = Duration::from_secs(2);
 /// A shorter wait is over before another owner could hear of it.
 const SHORTEST_STORED_WAIT: Duration = Duration::from_secs(1);
 
@@ -54,6 +50,8 @@ struct Claim {
     /// Those of a chunked message's other chunks.
     more_offsets: Box<[i64]>,
     charge: u64,
+    /// The open transaction has its output, and commits it as settled.
+    is_settling: bool,
     /// The name by which repeats of its chunks are known.
     remembered_as: Option<Box<Name>>,
     /// For its `Settlement`.
@@ -79,6 +77,8 @@ pub(super) struct Log {
     budget: Budget,
     flow: Flow,
     commits: Commits,
+    /// The claims that are settling.
+    in_transaction: Vec<Ticket>,
     tallies: Tallies,
     settlements: Vec<Settlement>,
     news: VecDeque<FromLog>,
@@ -97,6 +97,7 @@ impl Log {
             budget: Budget::new(rules.buffer_size),
             flow: Flow::default(),
             commits: Commits::new(rules.commit_interval),
+            in_transaction: Vec::new(),
             tallies: Tallies::default(),
             settlements: Vec::new(),
             news: VecDeque::new(),
@@ -187,144 +188,7 @@ impl Log {
         self.partitions.get_mut(id).filter(|partition| !partition.is_draining())
     }
 
-    // From records to messages.
-
-    /// Whether `workers.delay` lets this record be read now. If not, its partition is paused until it does.
-    pub fn is_due(&mut self, id: PartitionId, offset: i64, timestamp: Option<i64>, now: Time) -> bool {
-        if self.rules.delay.is_zero() || self.being_read(id).is_none() {
-            return true;
-        }
-        let due = self.delay.due(id, offset, timestamp.and_then(|timestamp| self.calendar.age(timestamp, now)), now);
-        self.flow.set_stop(id, due.map(Stop::Delay));
-        due.is_none()
-    }
-
-    pub fn read(&mut self, id: PartitionId, arrival: Arrival, now: Time) -> Option<Range<i64>> {
-        let Arrival { offset, leader_epoch, envelope, shape } = arrival;
-        let found = self.being_read(id)?.read(offset, leader_epoch);
-        self.flow.note_read();
-        let Found::New { gap } = found else { return self.act_on(id, found) };
-        if self.partitions[id].next_needed().is_some_and(|next| next.offset - offset > SEEK_OVER) {
-            self.flow.seek(id);
-        }
-        match shape {
-            Shape::Plain(record) => self.admit(id, offset, envelope, Content::Plain(record), now, None),
-            Shape::Single(part, defect) => self.admit_single(id, envelope, part, defect, now),
-            Shape::Chunk(part, chunk) => self.add_chunk(id, envelope, part, &chunk, now),
-        }
-        Some(gap).filter(|gap| !gap.is_empty())
-    }
-
-    pub fn reach_end(&mut self, id: PartitionId, end: i64) -> Option<Range<i64>> {
-        let found = self.being_read(id)?.reach_end(end);
-        self.act_on(id, found)
-    }
-
-    /// Gives the gap that was found, if any.
-    fn act_on(&mut self, id: PartitionId, found: Found) -> Option<Range<i64>> {
-        match found {
-            Found::New { gap } | Found::Nothing { gap } => return Some(gap).filter(|gap| !gap.is_empty()),
-            Found::Doubt => self.flow.seek(id),
-            Found::Cut { from } => self.rewind(id, from, "the log is shorter than what had been read"),
-        }
-        None
-    }
-
-    fn admit_single(&mut self, id: PartitionId, envelope: Envelope, part: Part, defect: Option<Defect>, now: Time) {
-        let offset = part.offset;
-        let content = Content::Parts(Arc::new(Parts { parts: vec![part], chunked: false, defect }));
-        self.admit(id, offset, envelope, content, now, None);
-    }
-
-    fn add_chunk(&mut self, id: PartitionId, envelope: Envelope, part: Part, chunk: &Chunk, now: Time) {
-        let partial = match self.chunks.fit(id, chunk, &part) {
-            Fit::Joins(partial) => partial,
-            Fit::First => self.chunks.begin(id, chunk, envelope.clone(), now),
-            Fit::Supersedes(old) => {
-                self.end_partial(old, None);
-                self.chunks.begin(id, chunk, envelope.clone(), now)
-            }
-            Fit::Repeat => {
-                self.partitions[id].pass();
-                return self.tallies.add(id, Outcome::RepeatedChunk);
-            }
-            Fit::Conflict => {
-                let defect = Defect::undecodable("a chunk contradicts another of the same message id");
-                return self.admit_single(id, envelope, part, Some(defect), now);
-            }
-        };
-        self.partitions[id].hold(part.offset, Holder::Partial(partial));
-        if self.chunks.add(partial, chunk, part, envelope, now) {
-            self.end_partial(partial, None);
-        }
-        // With nowhere to put them, none is given up: `is_full` stops their partition instead.
-        while self.rules.give_up != GiveUp::Never
-            && let Some(evicted) = self.chunks.choose_to_evict()
-        {
-            let detail =
-                "too many messages lacked chunks at once, and this one had been silent for longest (buffer.size)";
-            self.end_partial(evicted, Some(Defect::new(Reason::Incomplete, detail)));
-        }
-    }
-
-    /// Makes a message of a partial one, whole or not. A `defect` stands in for its own.
-    fn end_partial(&mut self, partial: PartialId, defect: Option<Defect>) {
-        let Some(mut ended) = self.chunks.end(partial) else { return };
-        let first_offset = ended.content.parts[0].offset;
-        // Without chunk 0 its route is unknown, so it cannot count as dropped.
-        if ended.content.defect.as_ref().is_some_and(|defect| defect.reason == Reason::Orphan) {
-            ended.envelope.route.get_or_insert_default();
-        }
-        ended.content.defect = defect.or(ended.content.defect);
-        let content = Content::Parts(Arc::new(ended.content));
-        self.admit(ended.partition, first_offset, ended.envelope, content, ended.read_at, ended.remembered_as);
-    }
-
-    fn admit(
-        &mut self,
-        id: PartitionId,
-        first_offset: i64,
-        envelope: Envelope,
-        content: Content,
-        read_at: Time,
-        remembered_as: Option<Name>,
-    ) {
-        let (more_offsets, flaw) = match &content {
-            Content::Plain(_) => (Box::default(), None),
-            Content::Parts(content) => {
-                let more_offsets = content.parts[1..].iter().map(|part| part.offset).collect();
-                (more_offsets, content.defect.as_ref().map(|defect| defect.reason))
-            }
-        };
-        // What a route drops, it would drop again, so its repeats stay repeats.
-        let remembered_as = remembered_as.filter(|_| envelope.route.is_some()).map(Box::new);
-        let charge = self.budget.charge(id, &content);
-        let (original_place, coordinates) = (envelope.original_place.clone(), content.coordinates());
-        let claim =
-            Claim { partition: id, first_offset, more_offsets, charge, remembered_as, original_place, coordinates };
-        let ticket = self.claims.insert(claim);
-        let partition = &mut self.partitions[id];
-        self.claims[ticket].offsets().for_each(|offset| partition.hold(offset, Holder::Message(ticket)));
-        let Some(route) = envelope.route.filter(|_| !envelope.is_passed_over) else {
-            self.redeem(ticket, Outcome::Dropped);
-            return;
-        };
-        let message = Message {
-            partition: id,
-            topic_partition: envelope.original_place.unwrap_or_else(|| partition.name().clone()),
-            content,
-            key: envelope.key,
-            route,
-            is_whole: !matches!(flaw, Some(Reason::Orphan | Reason::Incomplete | Reason::Skipped)),
-            read_at,
-        };
-        let tries = partition.retry_of(first_offset).map(|Retry { attempts, waits, due }| Tries {
-            attempts,
-            waits,
-            next_at: self.calendar.time_of(due),
-        });
-        self.news.push_back(FromLog::Admit(ticket, message, tries));
-    }
+    // Messages that are out.
 
     /// Keeps a message's tries for the next owner.
     pub fn note_tries(&mut self, ticket: Ticket, Tries { attempts, waits, next_at }: Tries, now: Time) {
@@ -350,7 +214,7 @@ impl Log {
         let claim = self.claims.remove(ticket)?;
         let partition = &mut self.partitions[claim.partition];
         for offset in claim.offsets() {
-            partition.settle(offset);
+            partition.settle(offset, claim.is_settling);
             self.tallies.add(claim.partition, outcome);
         }
         self.budget.refund(claim.partition, claim.charge);
@@ -391,50 +255,6 @@ impl Log {
         }
     }
 
-    // What the brokers say of the logs.
-
-    pub fn note_topic_id(&mut self, id: PartitionId, topic_id: u128) {
-        if self.being_read(id).is_some_and(|partition| partition.note_topic_id(topic_id)) {
-            self.rewind(id, None, "the topic was deleted and made again");
-        }
-    }
-
-    pub fn note_bounds(&mut self, id: PartitionId, start: Option<i64>, end: i64, now: Time) {
-        if let Some(partition) = self.partitions.get_mut(id) {
-            partition.note_bounds(start, end);
-            self.delay.note_end(id, end, now);
-        }
-    }
-
-    pub fn doubt_log(&mut self, id: PartitionId) {
-        if let Some(partition) = self.partitions.get_mut(id) {
-            partition.doubt();
-        }
-    }
-
-    pub fn finish_survey(&mut self, is_fresh: impl Fn(PartitionId) -> bool, asked_at: Time) {
-        let partitions = &self.partitions;
-        let log_end = |id| partitions[id].log_end().filter(|_| is_fresh(id));
-        let position =
-            |id: PartitionId| Some(partitions[id].next_needed().filter(|_| !partitions[id].is_draining())?.offset);
-        for partial in self.chunks.expired(asked_at, log_end, position) {
-            self.expire(partial);
-        }
-    }
-
-    fn expire(&mut self, partial: PartialId) {
-        let kept = if self.rules.give_up == GiveUp::Never { self.chunks.keep_overdue(partial) } else { None };
-        let Some((id, offset, defect)) = kept else { return self.end_partial(partial, None) };
-        self.notices.push_back(Notice::Message {
-            happened: Happened::Held,
-            topic_partition: self.partitions[id].name().clone(),
-            offset,
-            chunk_offsets: Vec::new(),
-            attempts: 0,
-            error: defect.to_string().into(),
-        });
-    }
-
     // Whether to read on.
 
     pub fn wants_records(&self, demand: &impl Demand) -> bool {
@@ -458,13 +278,14 @@ impl Log {
         if self.rules.give_up == GiveUp::Never && self.chunks.is_crowded(id) {
             return Some(Stop::TooManyPartials);
         }
-        if self.budget.is_over_share(id, demand.history_size()) {
+        if self.budget.is_over_share(id, demand.size_beside_records()) {
             return Some(Stop::BufferFull);
         }
-        // A full ledger must not stop reading when the chunks that would empty it lie ahead.
-        let ledger_binds = self.rules.commits && !self.chunks.awaits_chunks(id);
-        let is_stalled = demand.load(id).advancing == 0;
-        (ledger_binds && self.partitions[id].ledger_is_full(is_stalled)).then_some(Stop::LedgerFull)
+        // A full ledger must not stop reading when the chunks that would empty it lie ahead, unless it has to stay whole.
+        let may_stop = self.rules.commits && !self.chunks.awaits_chunks(id);
+        let (partition, is_stalled) = (&mut self.partitions[id], demand.load(id).advancing == 0);
+        let is_full = (may_stop || self.rules.exactly_once) && partition.ledger_is_full(is_stalled);
+        (is_full || may_stop && partition.is_overflowing()).then_some(Stop::LedgerFull)
     }
 
     /// Call it after each record.
@@ -472,7 +293,7 @@ impl Log {
         if self.being_read(id).is_some()
             && let Some(stop) = self.why_full(id, demand)
         {
-            self.flow.set_stop(id, Some(stop));
+            self.stop_for_room(id, Some(stop));
             if stop == Stop::TooManyPartials {
                 self.notices.push_back(Notice::TooManyPartials(self.partitions[id].name().clone()));
             }
@@ -482,71 +303,26 @@ impl Log {
     pub fn resume_if_room(&mut self, id: PartitionId, demand: &impl Demand) {
         if self.flow.stop_of(id).is_some_and(Stop::is_for_room) {
             let stop = self.why_full(id, demand);
-            self.flow.set_stop(id, stop);
+            self.stop_for_room(id, stop);
+        }
+    }
+
+    fn stop_for_room(&mut self, id: PartitionId, stop: Option<Stop>) {
+        self.flow.set_stop(id, stop);
+        // If only chunks fill the ledger, nothing would ever settle to make room for the rest of them.
+        if self.rules.exactly_once
+            && stop == Some(Stop::LedgerFull)
+            && self.budget.is_empty(id)
+            && let Some(Holder::Partial(oldest)) = self.partitions[id].first_holder()
+        {
+            let detail = "more chunks waited than the ledger has room for, which reply.exactly_once must keep whole";
+            self.end_partial(oldest, Some(Defect::new(Reason::Incomplete, detail)));
         }
     }
 
     /// The next pause, resume, seek or notice.
     pub fn poll_flow(&mut self, timers: &mut Timers) -> Option<Action> {
         self.flow.poll_action(timers).or_else(|| self.notices.pop_front().map(Action::Notify))
-    }
-
-    // Commits.
-
-    pub fn poll_commit(&mut self, demand: &impl Demand, timers: &mut Timers) -> Option<Action> {
-        let mut ids = self.review_drains(demand, timers);
-        if !self.partitions.is_empty() && self.commits.tick(timers) {
-            ids = self.partitions.keys().collect();
-            // A partition's share grows when others drain, and nothing else tells it so.
-            ids.iter().for_each(|&id| self.resume_if_room(id, demand));
-        }
-        if !ids.is_empty() && self.rules.commits && self.commits.may_begin(timers) {
-            let date = self.calendar.second_of(timers.now());
-            let take = |id| self.partitions[id].take_commit(id, date, |metadata| self.commits.fits(metadata));
-            let commits: Vec<_> = ids.into_iter().filter_map(take).collect();
-            if !commits.is_empty() {
-                self.commits.begin(&commits);
-                return Some(Action::Commit(commits));
-            }
-        }
-        self.poll_flow(timers)
-    }
-
-    /// Lets go of the partitions whose drain is over, and gives those that only wait for their commit.
-    fn review_drains(&mut self, demand: &impl Demand, timers: &mut Timers) -> Vec<PartitionId> {
-        let (mut over, mut uncommitted) = (Vec::new(), Vec::new());
-        for &id in &self.draining {
-            let partition = &self.partitions[id];
-            let (deadline, open) = (partition.drain_deadline().unwrap_or_default(), demand.load(id).open);
-            if open > 0 && timers.must_wait_until(deadline) {
-                continue;
-            }
-            let committed = !self.rules.commits || !partition.offsets().has_changed() && !self.commits.is_open();
-            if !committed && timers.must_wait_until(deadline + COMMIT_GRACE) {
-                uncommitted.push(id);
-                continue;
-            }
-            if open > 0 || !committed {
-                self.notices.push_back(Notice::DrainCutShort {
-                    topic_partition: partition.name().clone(),
-                    open,
-                    committed,
-                });
-            }
-            over.push(id);
-        }
-        if !over.is_empty() {
-            self.lose(&over);
-        }
-        uncommitted
-    }
-
-    pub fn committed(&mut self, result_of: impl Fn(&TopicPartition) -> CommitResult, now: Time) {
-        for (commit, result) in self.commits.finish(|commit| result_of(&commit.topic_partition), now) {
-            if let Some(partition) = self.partitions.get_mut(commit.partition) {
-                partition.note_commit(&commit, result);
-            }
-        }
     }
 
     // What it shows.

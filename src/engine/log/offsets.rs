@@ -115,9 +115,14 @@ impl<T> Offsets<T> {
     }
 
     pub fn settle(&mut self, offset: i64) {
+        self.settle_committed(offset);
+        self.changed = true;
+    }
+
+    /// For an offset that the last commit has already told of as settled.
+    pub fn settle_committed(&mut self, offset: i64) {
         self.pending.remove(&offset);
         self.settled_since_count += 1;
-        self.changed = true;
     }
 
     pub fn holder(&self, offset: i64) -> Option<&T> {
@@ -129,14 +134,25 @@ impl<T> Offsets<T> {
     }
 
     pub fn commit(&self) -> Option<i64> {
-        self.pending.first_key_value().map(|(offset, _)| *offset).or(self.next_needed())
+        self.commit_without(|_| false)
     }
 
     /// The settled stretches past the commit, for the ledger.
     pub fn settled(&self) -> impl Iterator<Item = Range<i64>> {
-        let (commit, read_to) = (self.commit().unwrap_or(0), self.next_needed().unwrap_or(0));
-        let ends = self.pending.keys().skip(1).copied().chain([read_to]);
-        let read = self.pending.keys().zip(ends).map(|(offset, end)| offset.saturating_add(1)..end);
+        self.settled_with(|_| false)
+    }
+
+    /// The commit as it will be when the offsets of these holders have settled.
+    pub fn commit_without(&self, is_settling: impl Fn(&T) -> bool) -> Option<i64> {
+        self.pending().find(|(_, holder)| !is_settling(holder)).map(|(offset, _)| offset).or(self.next_needed())
+    }
+
+    /// The settled stretches as they will be then.
+    pub fn settled_with(&self, is_settling: impl Fn(&T) -> bool + Copy) -> impl Iterator<Item = Range<i64>> {
+        let (commit, read_to) = (self.commit_without(is_settling).unwrap_or(0), self.next_needed().unwrap_or(0));
+        let staying = move || self.pending().filter(move |(_, holder)| !is_settling(holder)).map(|(offset, _)| offset);
+        let ends = staying().skip(1).chain([read_to]);
+        let read = staying().zip(ends).map(|(offset, end)| offset.saturating_add(1)..end);
         let unread = self.inherited.iter().filter(move |range| range.start > read_to).cloned();
         read.chain(unread).filter(move |range| !range.is_empty() && range.start > commit)
     }

@@ -32,6 +32,17 @@ pub(super) enum Found {
     Cut { from: Option<i64> },
 }
 
+/// What a commit must keep to.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    /// Now, in seconds since the epoch.
+    pub date: u64,
+    /// The brokers refuse metadata of this length.
+    pub too_long: usize,
+    /// No settled offset may be left out, since its replies would be repeated.
+    pub needs_whole_ledger: bool,
+}
+
 pub(super) struct Partition {
     name: Arc<TopicPartition>,
     identity: Identity,
@@ -44,6 +55,8 @@ pub(super) struct Partition {
     is_unverified: bool,
     /// Set while it is being handed over.
     drain_deadline: Option<Time>,
+    /// It could not be committed when that was last tried, because its whole ledger did not fit.
+    is_overflowing: bool,
     committed: Option<i64>,
     log_start: Option<i64>,
     log_end: Option<i64>,
@@ -60,6 +73,7 @@ impl Partition {
             leader_epoch: None,
             is_unverified: false,
             drain_deadline: None,
+            is_overflowing: false,
             committed: from,
             log_start: None,
             log_end: None,
@@ -162,14 +176,22 @@ impl Partition {
         self.offsets.hold(offset, holder);
     }
 
-    /// Settles the record just read, at once.
-    pub fn pass(&mut self) {
+    /// There is something to commit, such as a record that was settled as it was read.
+    pub fn mark_changed(&mut self) {
         self.offsets.mark_changed();
     }
 
-    pub fn settle(&mut self, offset: i64) {
-        self.offsets.settle(offset);
+    pub fn settle(&mut self, offset: i64, is_committed: bool) {
+        if is_committed {
+            self.offsets.settle_committed(offset);
+        } else {
+            self.offsets.settle(offset);
+        }
         self.retries.remove(&offset);
+    }
+
+    pub fn first_holder(&self) -> Option<Holder> {
+        self.offsets.pending().next().map(|(_, holder)| *holder)
     }
 
     pub fn retry_of(&self, offset: i64) -> Option<Retry> {
@@ -188,6 +210,10 @@ impl Partition {
 
     pub fn ledger_is_full(&mut self, exactly: bool) -> bool {
         self.offsets.ledger_is_full(exactly)
+    }
+
+    pub fn is_overflowing(&self) -> bool {
+        self.is_overflowing
     }
 
     /// True if the topic was deleted and made again.
@@ -225,26 +251,36 @@ impl Partition {
         self.drain_deadline.is_some()
     }
 
-    /// What to commit, if anything has changed. Metadata that does not fit goes without its retries, then without its
-    /// runs, or is left out. `date` is now, in seconds since the epoch.
-    pub fn take_commit(&mut self, id: PartitionId, date: u64, fits: impl Fn(&str) -> bool) -> Option<Commit> {
+    /// What to commit, if anything has changed. The messages that are `settling` in the same transaction count as settled.
+    /// Metadata that does not fit goes without its retries, then without its runs, or is left out.
+    pub fn take_commit(&mut self, id: PartitionId, terms: Terms, settling: impl Fn(Ticket) -> bool) -> Option<Commit> {
         if !self.offsets.take_changed() {
             return None;
         }
-        let offset = self.offsets.commit()?;
-        let offsets = &self.offsets;
+        let is_settling = |holder: &Holder| matches!(*holder, Holder::Message(ticket) if settling(ticket));
+        let (offsets, Terms { date, too_long, needs_whole_ledger }) = (&self.offsets, terms);
+        let offset = offsets.commit_without(is_settling)?;
+        let settled: Vec<_> = offsets.settled_with(is_settling).collect();
+        let runs = || settled.iter().cloned();
         // An earlier owner's message may have been compacted away.
         let may_be_pending = |offset| offsets.holder(offset).is_some() || Some(offset) >= offsets.next_needed();
         self.retries.retain(|&offset, retry| may_be_pending(offset) && (retry.attempts > 0 || retry.due > date));
         let retries = self.retries.iter().map(|(&offset, &retry)| (offset, retry));
-        let mut metadata = ledger::encode_with_retries(self.identity, offset, offsets.settled(), date, retries);
-        if !fits(&metadata) {
-            metadata = ledger::encode(self.identity, offset, offsets.settled());
+        let retries = retries.filter(|&(offset, _)| !offsets.holder(offset).is_some_and(is_settling));
+        let mut metadata = ledger::encode_with_retries(self.identity, offset, runs(), date, retries);
+        if metadata.len() >= too_long {
+            metadata = ledger::encode(self.identity, offset, runs());
         }
-        if !fits(&metadata) {
+        let is_whole = settled.is_empty() || metadata.len() < too_long && ledger::has_room_for(offset, runs());
+        self.is_overflowing = needs_whole_ledger && !is_whole;
+        if self.is_overflowing {
+            self.offsets.mark_changed();
+            return None;
+        }
+        if metadata.len() >= too_long {
             metadata = ledger::encode(self.identity, offset, std::iter::empty());
         }
-        if !fits(&metadata) {
+        if metadata.len() >= too_long {
             metadata.clear();
         }
         let bookmark = Bookmark { offset, leader_epoch: self.leader_epoch };
@@ -279,6 +315,8 @@ impl Partition {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const TERMS: Terms = Terms { date: 1000, too_long: usize::MAX, needs_whole_ledger: false };
 
     /// One that inherits offset 10 as pending and 11 to 99 as settled, all read in this epoch or before.
     fn heir(leader_epoch: Option<i32>) -> Partition {
@@ -334,7 +372,7 @@ mod tests {
         let (mut partition, retry) = (heir(None), Retry { attempts: 2, waits: 2, due: 5000 });
         let next_owner = |partition: &mut Partition| {
             let Commit { bookmark, metadata, .. } =
-                partition.take_commit(PartitionId::default(), 1000, |_| true).unwrap();
+                partition.take_commit(PartitionId::default(), TERMS, |_| false).unwrap();
             let heir =
                 Partition::new(partition.name.clone(), partition.identity, Some((bookmark, metadata.as_bytes())));
             (heir, metadata[..3].to_owned())
@@ -344,9 +382,20 @@ mod tests {
         partition.note_retry(10, Some(retry));
         let (mut second, version) = next_owner(&mut partition);
         assert_eq!((second.retry_of(10), &*version), (Some(retry), "or2"));
-        second.pass();
+        second.mark_changed();
         assert_eq!(next_owner(&mut second).0.retry_of(10), Some(retry));
-        partition.settle(10);
+        partition.settle(10, false);
         assert_eq!(next_owner(&mut partition).1, "or1");
+    }
+
+    #[test]
+    fn a_transaction_commits_past_its_own_messages_and_never_with_a_shortened_ledger() {
+        let (mut partition, terms) = (heir(None), Terms { too_long: 1, needs_whole_ledger: true, ..TERMS });
+        assert!(is_new(&mut partition, 10, 0));
+        partition.hold(10, Holder::Message(Ticket::default()));
+        partition.mark_changed();
+        assert!(partition.take_commit(PartitionId::default(), terms, |_| false).is_none());
+        assert!(partition.is_overflowing());
+        assert_eq!(partition.take_commit(PartitionId::default(), terms, |_| true).unwrap().bookmark.offset, 100);
     }
 }

@@ -14,7 +14,6 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::assignment::Start;
-use super::blocking::blocking;
 use super::findings::{Finding, examine_cluster, examine_spill};
 use super::group;
 use super::pipeline::Pipeline;
@@ -23,9 +22,10 @@ use super::setup::Mode;
 use super::steering::Change;
 use super::survey::{GroupSize, Survey};
 use crate::admin::{Command, Drain, Handle, Pulse};
+use crate::blocking::blocking;
 use crate::config::{Settings, StartFrom};
 use crate::engine::{PartitionId, Time};
-use crate::kafka::{self, Connector, Consumer, Subscription};
+use crate::kafka::{self, Connector, Consumer, Producer, Subscription};
 use crate::payload::TopicPartition;
 use crate::telemetry::{Rebalanced, may_log};
 use routine::Routine;
@@ -122,9 +122,9 @@ impl Member {
             starts_from_latest: settings.kafka.start_from == StartFrom::Latest,
             publisher: Arc::new(Publisher::sharing(
                 &settings,
-                &connector,
-                pipeline.jobs.assembler.clone(),
-                pipeline.jobs.transcoder.as_deref(),
+                Producer::new(connector.clone()),
+                pipeline.decoder.assembler.clone(),
+                pipeline.decoder.transcoder.as_deref(),
             )),
             settings,
             connector,
@@ -236,6 +236,9 @@ impl Member {
         let prepared =
             group::prepare(self.settings.clone(), consumer.clone(), self.pipeline.app.clone(), self.starts_from_latest);
         self.tasks.spawn(async { Done::Prepared(prepared.await) });
+        if let Some(replies) = self.pipeline.replies.clone() {
+            tokio::spawn(blocking(move || replies.start()));
+        }
         let (settings, connector) = (self.settings.clone(), self.connector.clone());
         self.tasks.spawn(async move {
             let for_spill = settings.clone();

@@ -42,7 +42,7 @@ impl Member {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let Pipeline { engine, app, jobs, metrics, reader, .. } = &self.pipeline;
+        let Pipeline { engine, app, decoder, metrics, reader, .. } = &self.pipeline;
         let state = match self.phase {
             Phase::Out if self.goal != Goal::Consume => State::Drained,
             Phase::Out | Phase::Connecting | Phase::Preparing => State::WaitingForApp,
@@ -77,7 +77,7 @@ impl Member {
             metrics: metrics.snapshot(),
             partial_messages: engine.partial_messages(),
             buffered_bytes: engine.buffered_bytes(),
-            spilled_bytes: jobs.assembler.store.spilled_bytes(),
+            spilled_bytes: decoder.assembler.store.spilled_bytes(),
             published_messages: self.publisher.published(),
         }
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Done, Member, Phase, SURVEY_INTERVAL};
+use crate::blocking::blocking;
 use crate::kafka::{self, Connector, Consumer, Subscription, topic_refresh_interval};
-use crate::sidecar::blocking::blocking;
 use crate::sidecar::steering::Change;
 use crate::sidecar::survey::Survey;
 use crate::telemetry::may_log;

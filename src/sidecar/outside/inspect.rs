@@ -96,7 +96,8 @@ pub(super) async fn inspect(
     mut each: impl FnMut(Seen) -> anyhow::Result<ControlFlow<()>>,
 ) -> anyhow::Result<()> {
     // No app is called, so no limit or batch applies, and routes only name their schemas.
-    let routes = settings.app.routes.iter().cloned().map(|route| config::Route { url: None, drop: false, ..route });
+    let routes =
+        settings.app.routes.iter().cloned().map(|route| config::Route { url: None, drop: false, reply: None, ..route });
     let app = config::App {
         url: "http://localhost/".parse().ok(),
         routes: routes.collect(),
@@ -104,7 +105,7 @@ pub(super) async fn inspect(
         ..config::App::default()
     };
     let workers = config::Workers { ordering: Ordering::Partition, ..config::Workers::default() };
-    let settings = Settings { app, workers, ..settings.clone() };
+    let settings = Settings { app, workers, reply: config::Reply::default(), ..settings.clone() };
     let mut run = Run::start(&settings, Mode::Inspection(replay), bounds, "reading")?;
     while !run.turn()? {
         let actions = run.pipeline.kept.replace(Vec::new()).unwrap_or_default();
@@ -131,10 +132,12 @@ fn show(pipeline: &mut Pipeline, action: Action, each: &mut Each) -> anyhow::Res
             each(Seen { topic_partition: parcel.topic_partition, message: parcel.message, defect: None })
         }
         Action::Produce(letter) => {
-            let (DeadLetter { ticket, source, content, defect, .. }, jobs) = (*letter, &pipeline.jobs);
+            let (DeadLetter { ticket, source, content, defect, .. }, decoder) = (*letter, &pipeline.decoder);
             let message = match content {
                 Content::Plain(record) => record.into(),
-                Content::Parts(parts) => jobs.rereading(&source, |reread| jobs.assembler.as_stored(&parts, reread))?,
+                Content::Parts(parts) => {
+                    decoder.rereading.of(&source, |reread| decoder.assembler.as_stored(&parts, reread))?
+                }
             };
             pipeline.engine.handle_produced(ticket, Ok(()), now);
             each(Seen { topic_partition: source, message, defect: Some(defect) })

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
+use crate::blocking::blocking;
 use crate::kafka::{Producer, epoch_millis};
 use crate::payload::Record;
 use crate::payload::mark::{Mark, State, Subject};
-use crate::sidecar::blocking::blocking;
 
 const LARGEST_MARK: u64 = 64 << 10;
 

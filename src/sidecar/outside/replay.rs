@@ -24,6 +24,8 @@ const MARK_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Summary {
     pub delivered: u64,
     pub failed: u64,
+    /// How many were written, if there is a reply topic.
+    pub replies: Option<u64>,
     /// Why it stopped before the end, if it did.
     pub cut_short: Option<&'static str>,
 }
@@ -64,6 +66,7 @@ async fn deliver(
     let mut run = Run::start(settings, Mode::Replay(replay), bounds, "replaying")?;
     run.pipeline.app.check_ready().await?;
     let (mut marking, mut app_seen) = (JoinSet::new(), Time::ZERO);
+    let mut replies_seen = Time::ZERO;
     let mut mark_timer = tokio::time::interval(MARK_INTERVAL);
     let ended = loop {
         match run.turn() {
@@ -75,6 +78,12 @@ async fn deliver(
         }
         if run.pipeline.now() > app_seen + settings.app.timeout.0 {
             break Ok(Some("the app cannot be reached"));
+        }
+        if run.pipeline.engine.can_write_replies() {
+            replies_seen = run.pipeline.now();
+        }
+        if run.pipeline.now() > replies_seen + settings.app.timeout.0 {
+            break Ok(Some("replies cannot be written"));
         }
         if run.is_kafka_silent() || letters.is_some_and(|letters| !letters.is_locked()) {
             break Ok(Some("Kafka does not answer"));
@@ -90,7 +99,8 @@ async fn deliver(
     mark_replayed(&mut run, letters, &mut marking);
     marking.join_all().await.into_iter().collect::<anyhow::Result<()>>().and(drained)?;
     let counts = run.pipeline.engine.counts().messages;
-    Ok(Summary { delivered: counts.delivered, failed: counts.failed_in_replay, cut_short: ended? })
+    let replies = run.pipeline.replies.is_some().then_some(counts.replies);
+    Ok(Summary { delivered: counts.delivered, failed: counts.failed_in_replay, replies, cut_short: ended? })
 }
 
 fn mark_replayed(run: &mut Run, letters: Option<&DeadLetters>, marking: &mut JoinSet<anyhow::Result<()>>) {

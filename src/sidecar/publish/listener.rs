@@ -1,7 +1,6 @@
 //! `publish.listen`. A body is taken in whole before anything is sent, and no thread waits for a client, so one that
 //! stalls holds up no other.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -12,39 +11,27 @@ use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use hyper::{Method, Request, StatusCode};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
-use super::publisher::{PublishError, Publisher};
-use crate::app::Span;
-use crate::app::headers::{SCHEMA_NAME, to_record, unescape};
+use super::publisher::{PublishError, Publisher, is_at_hand};
+use crate::app::{Draft, Span};
+use crate::blocking::blocking;
 use crate::config::{Listen, TopicPattern};
-use crate::net::{Crowd, Listener, Response, json, text};
-use crate::payload::{AssemblyError, BLOCK, Body, Defect, MessageId, Reason, Record, SendError, Spool, TopicPartition};
+use crate::net::{Collector, Crowd, Listener, Response, json, text};
+use crate::payload::{AssemblyError, BLOCK, Body, Defect, MessageId, Reason, Record, SendError, TopicPartition};
 use crate::registry::LookupError;
-use crate::sidecar::blocking::blocking;
 
-/// For each kind of work that blocks.
+/// For each size of message.
 const THREADS: usize = 4;
-/// Up to this size, handing a message to a thread costs more than sending it.
-const AT_ONCE: u64 = 16 << 10;
 /// A client that sends nothing for this long is given up.
 const SILENCE: Duration = Duration::from_secs(30);
-/// How long a body waits for others to leave it room in the spill.
-const SPILL_PATIENCE: Duration = Duration::from_secs(10);
-/// The least that is stored at a time.
-const SMALL_STEP: usize = 4 << 10;
-/// Uploads that may gather a whole block before they store it, which is quicker.
-const GATHERERS: usize = 8;
 
 struct Server {
     publisher: Arc<Publisher>,
     /// Small messages have threads of their own, so that they never wait for large ones to be compressed.
     small_senders: Semaphore,
     large_senders: Semaphore,
-    spill_writers: Semaphore,
-    gatherers: Semaphore,
-    /// What a schema encodes is in memory whole, so large messages take turns.
-    encoder: Semaphore,
+    collector: Collector,
 }
 
 impl Publisher {
@@ -52,12 +39,10 @@ impl Publisher {
     pub fn serve(self: Arc<Self>, listen: &Listen) -> anyhow::Result<Arc<Crowd>> {
         let listener = Listener::bind(listen).with_context(|| format!("cannot listen on publish.listen ({listen})"))?;
         let server = Arc::new(Server {
+            collector: Collector::new(self.assembler.store.clone(), self.assembler.max_size),
             publisher: self,
             small_senders: Semaphore::new(THREADS),
             large_senders: Semaphore::new(THREADS),
-            spill_writers: Semaphore::new(THREADS),
-            gatherers: Semaphore::new(GATHERERS),
-            encoder: Semaphore::new(1),
         });
         // Each connection may have a spill file too.
         let crowd = Crowd::new(1024, 4, Duration::from_secs(1));
@@ -75,14 +60,14 @@ impl Server {
         if request.method != Method::POST {
             return text(StatusCode::METHOD_NOT_ALLOWED, "here is POST /topics/NAME");
         }
-        match to_record(&request.headers) {
+        match Draft::of(&request.headers) {
             Err(what) => text(StatusCode::BAD_REQUEST, what),
-            Ok(head) if head.value().is_none() && !body.is_end_stream() => {
+            Ok(draft) if draft.is_tombstone && !body.is_end_stream() => {
                 text(StatusCode::BAD_REQUEST, "a tombstone has no body")
             }
-            Ok(head) => {
-                let name = request.headers.get(SCHEMA_NAME).map(|name| String::from_utf8_lossy(&unescape(name)).into());
-                self.publish(topic, head, name, body).await.unwrap_or_else(|error| text(status_of(&error), error))
+            Ok(draft) => {
+                let published = self.publish(topic, draft.head(), draft.schema_name, body).await;
+                published.unwrap_or_else(|error| text(status_of(&error), error))
             }
         }
     }
@@ -97,7 +82,7 @@ impl Server {
         let span = Span::send(topic, &mut head);
         let written = async {
             let body = self.receive(upload).await?;
-            let (head, body) = self.encode(topic, schema, head, body).await?;
+            let (head, body) = self.publisher.encode_for(topic, schema, head, body).await?;
             self.write(topic, head, body).await
         };
         let written = written.await;
@@ -113,33 +98,11 @@ impl Server {
         ))
     }
 
-    async fn encode(
-        &self,
-        topic: &str,
-        schema: Option<String>,
-        head: Record,
-        body: Body,
-    ) -> Result<(Record, Body), PublishError> {
-        let encoder = if head.value().is_some() { self.publisher.encoder(topic, schema).await? } else { None };
-        if encoder.is_none() || body.size() <= AT_ONCE && body.is_in_memory() {
-            return Publisher::encode(encoder.as_ref(), head, body);
-        }
-        let _permit = self.encoder.acquire().await;
-        let publisher = self.publisher.clone();
-        blocking(move || {
-            let (head, body) = Publisher::encode(encoder.as_ref(), head, body)?;
-            // It waits to be sent under the same budget as any other.
-            Ok((head, publisher.collect(&mut body.reader())?))
-        })
-        .await
-    }
-
     /// Gives the message's id and the number of its records.
     async fn write(&self, topic: &str, head: Record, body: Body) -> Result<(Option<MessageId>, u64), PublishError> {
         let publisher = self.publisher.clone();
         let size = body.size();
-        let is_at_hand = size <= AT_ONCE && body.is_in_memory();
-        let at_once = is_at_hand.then(|| publisher.producer.at_once_to(topic)).flatten();
+        let at_once = is_at_hand(&body).then(|| publisher.producer.at_once_to(topic)).flatten();
         let (records, sending) = match at_once {
             Some(mut sending) if publisher.compression.leaves_alone(&head, size, sending.config.max_record_size) => {
                 (publisher.send(&mut sending, head, body, drop)?, sending)
@@ -158,42 +121,13 @@ impl Server {
         Ok((sending.acknowledged().await?.map(id), records))
     }
 
-    /// Keeps the body in memory while the budget has room for it, and in the spill otherwise.
-    async fn receive(&self, mut upload: Incoming) -> Result<Body, PublishError> {
-        self.publisher.check_size(upload.size_hint().lower())?;
-        let mut spool = self.publisher.assembler.store.spool(Duration::ZERO);
-        let (mut gathered, mut may_gather) = (Vec::new(), None);
+    async fn receive(&self, mut upload: Incoming) -> Result<Body, AssemblyError> {
+        self.collector.check_size(upload.size_hint().lower())?;
+        let mut inbound = self.collector.begin();
         while let Some(bytes) = next_bytes(&mut upload).await? {
-            gathered.extend_from_slice(&bytes);
-            drop(bytes);
-            self.publisher.check_size(spool.size() + gathered.len() as u64)?;
-            if gathered.len() >= if may_gather.is_some() { BLOCK } else { SMALL_STEP } {
-                spool = self.store(spool, std::mem::take(&mut gathered)).await?;
-                may_gather = may_gather.or_else(|| self.gatherers.try_acquire().ok());
-            }
+            inbound.push(bytes).await?;
         }
-        if spool.size() == 0 {
-            return Ok(Body::Memory(gathered.into()));
-        }
-        Ok(self.store(spool, gathered).await?.finish())
-    }
-
-    async fn store(&self, mut spool: Spool, mut block: Vec<u8>) -> io::Result<Spool> {
-        let deadline = Instant::now() + SPILL_PATIENCE;
-        while !block.is_empty() && !spool.push_in_memory(&block) {
-            let permit = self.spill_writers.acquire().await;
-            let result;
-            (result, spool, block) = blocking(move || (spool.push(&block), spool, block)).await;
-            drop(permit);
-            match result {
-                Ok(()) => break,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock && Instant::now() < deadline => {
-                    sleep(Duration::from_millis(10)).await;
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(spool)
+        inbound.finish().await
     }
 }
 

@@ -1,4 +1,4 @@
-//! The sending side, for `produce` and for `publish.listen`.
+//! The sending side, for `produce`, replies and `publish.listen`.
 
 mod encoder;
 mod listener;

@@ -4,7 +4,10 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use tokio::sync::Semaphore;
+
 use super::encoder::{Encoder, Encoders};
+use crate::blocking::blocking;
 use crate::config::Settings;
 use crate::kafka::{self, Connector, Producer, Sending, epoch_millis};
 use crate::payload::{Assembler, AssemblyError, Body, Compression, Defect, Outgoing, Reason, Record, SendError};
@@ -54,9 +57,16 @@ impl PublishError {
     }
 }
 
+/// Whether it is so small that handing it to a thread costs more than sending it.
+pub(super) fn is_at_hand(body: &Body) -> bool {
+    body.size() <= 16 << 10 && body.is_in_memory()
+}
+
 pub struct Publisher {
     encoders: Option<Encoders>,
-    pub(super) producer: Arc<Producer>,
+    /// What a schema encodes is in memory whole, so large messages take turns.
+    large_encoding: Semaphore,
+    pub producer: Arc<Producer>,
     pub(super) assembler: Arc<Assembler>,
     pub(super) compression: Compression,
     pub(super) published: AtomicU64,
@@ -66,30 +76,26 @@ impl Publisher {
     pub fn new(settings: &Settings) -> anyhow::Result<Self> {
         let encoders =
             Encoders::new(settings, Registry::new(&settings.schemas, drop), SchemaFiles::load(settings)?.main);
-        Ok(Self::of(settings, &Connector::new(settings), setup::assembler(settings), encoders))
+        Ok(Self::of(settings, Producer::new(Connector::new(settings)), setup::assembler(settings), encoders))
     }
 
     /// With a pipeline's memory, spill and schemas.
     pub fn sharing(
         settings: &Settings,
-        connector: &Arc<Connector>,
+        producer: Arc<Producer>,
         assembler: Arc<Assembler>,
         transcoder: Option<&Transcoder>,
     ) -> Self {
         let encoders = transcoder.and_then(|it| Encoders::new(settings, it.registry.clone(), it.files.main.clone()));
-        Self::of(settings, connector, assembler, encoders)
+        Self::of(settings, producer, assembler, encoders)
     }
 
-    fn of(
-        settings: &Settings,
-        connector: &Arc<Connector>,
-        assembler: Arc<Assembler>,
-        encoders: Option<Encoders>,
-    ) -> Self {
+    fn of(settings: &Settings, producer: Arc<Producer>, assembler: Arc<Assembler>, encoders: Option<Encoders>) -> Self {
         let publish = &settings.publish;
         Self {
             encoders,
-            producer: Producer::new(connector.clone()),
+            large_encoding: Semaphore::new(1),
+            producer,
             assembler,
             compression: Compression { encoding: publish.encoding, level: publish.level, min_size: publish.min_size.0 },
             published: AtomicU64::new(0),
@@ -116,6 +122,32 @@ impl Publisher {
         Ok(encoder.encode(head, body)?)
     }
 
+    pub fn encodes(&self) -> bool {
+        self.encoders.is_some()
+    }
+
+    /// Encodes with the topic's schema, under `publish.schema`. It does not block.
+    pub async fn encode_for(
+        self: &Arc<Self>,
+        topic: &str,
+        name: Option<String>,
+        head: Record,
+        body: Body,
+    ) -> Result<(Record, Body), PublishError> {
+        // A tombstone needs no schema, and so waits for none.
+        let encoder = if head.value().is_some() { self.encoder(topic, name).await? } else { None };
+        if encoder.is_none() || is_at_hand(&body) {
+            return Self::encode(encoder.as_ref(), head, body);
+        }
+        let (_permit, publisher) = (self.large_encoding.acquire().await, self.clone());
+        blocking(move || {
+            let (head, body) = Self::encode(encoder.as_ref(), head, body)?;
+            // It waits to be sent under the same budget as any other.
+            Ok((head, publisher.collect(&mut body.reader())?))
+        })
+        .await
+    }
+
     /// Takes in a stream of unknown length. Blocks.
     pub fn collect(&self, input: &mut dyn Read) -> Result<Body, PublishError> {
         Ok(self.assembler.collect(input, |error| Defect::new(Reason::Incomplete, error.to_string()))?)
@@ -133,13 +165,29 @@ impl Publisher {
         sending: &mut Sending,
         head: Record,
         body: Body,
+        progress: impl FnMut(f64),
+    ) -> Result<u64, PublishError> {
+        Self::queue(sending, &self.pack(sending, head, body)?, progress)
+    }
+
+    /// Compresses it if need be, which blocks.
+    pub fn pack(&self, sending: &Sending, head: Record, body: Body) -> Result<Outgoing, PublishError> {
+        self.check_size(body.size())?;
+        Ok(Outgoing::new(head, body, self.compression, sending.config.max_record_size, &self.assembler.store)?)
+    }
+
+    /// The rest of `send`.
+    pub fn queue(
+        sending: &mut Sending,
+        outgoing: &Outgoing,
         mut progress: impl FnMut(f64),
     ) -> Result<u64, PublishError> {
-        self.check_size(body.size())?;
-        let partition = sending.partition_of(head.key().unwrap_or(&fastrand::u32(..).to_be_bytes()));
-        let topic_limit = sending.config.max_record_size;
-        let outgoing = Outgoing::new(head, body, self.compression, topic_limit, &self.assembler.store)?;
+        let partition = sending.partition_of(outgoing.key().unwrap_or(&fastrand::u32(..).to_be_bytes()));
         let (mut records, now, size) = (0, epoch_millis(), outgoing.size());
+        if let Some(record) = outgoing.in_place() {
+            progress(1.0);
+            return Ok(sending.send_apart(partition, record, &Record::default(), now).map(|()| 1)?);
+        }
         sending.make_room(outgoing.record_size());
         outgoing.split(|record| {
             if records == 1 && sending.config.compacted && may_log("chunks in a compacted topic") {

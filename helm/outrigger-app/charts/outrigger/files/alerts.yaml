@@ -69,6 +69,17 @@ groups:
           summary: "{{ $labels.instance }} cannot use the schema registry."
           description: Records of new schemas wait. Run `outrigger status` in the pod for the registry's latest answer.
 
+      - alert: OutriggerRepliesStalled
+        expr: |
+          outrigger_replies_available{job!=""} == 0
+          unless on (job, instance) outrigger_kafka_available{job!=""} == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its replies."
+          description: The backlog waits in Kafka. Run `outrigger status` in the pod for the latest error.
+
       # A member stays out on purpose after a drain, and until its app is up.
       - alert: OutriggerCannotJoin
         expr: |

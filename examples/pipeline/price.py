@@ -1,0 +1,11 @@
+from flask import Flask, Response, jsonify, request
+
+app = Flask(__name__)
+
+
+@app.post("/events")
+def price() -> Response:
+    order = request.get_json()
+    if order["quantity"] == 0:
+        return Response(status=204)  # No body, so no reply.
+    return jsonify(item=order["item"], cents=250 * order["quantity"])

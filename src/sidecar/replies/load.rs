@@ -1,0 +1,184 @@
+//! One write's records on their way to their topics, and what has become of each output.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::app::Span;
+use crate::engine::{DeadLetter, Output, PartitionId, Product, Unwritten, Write, Written};
+use crate::kafka::{self, Sending};
+use crate::payload::{AssemblyError, Outgoing, Reply, SendError};
+use crate::sidecar::dead_letters::DeadLetters;
+use crate::sidecar::publish::{PublishError, Publisher};
+
+/// Something that is ready to be queued.
+enum Packed<'a> {
+    Reply(Outgoing),
+    DeadLetter(&'a DeadLetter),
+}
+
+pub(super) struct Load<'a> {
+    pub write: &'a Write,
+    publisher: &'a Publisher,
+    dead_letters: &'a DeadLetters,
+    sendings: BTreeMap<&'a str, Result<Sending, kafka::Error>>,
+    /// Each with its output's place and its topic.
+    packed: Vec<(usize, &'a str, Packed<'a>)>,
+    spans: Vec<(usize, Span)>,
+    /// The first failure of each output that has any.
+    failures: BTreeMap<usize, Unwritten>,
+    /// How many of those were left out before anything was tried.
+    left_out: usize,
+    /// The outputs before this place have had all their records queued.
+    queued_to: usize,
+    error: Option<Arc<str>>,
+}
+
+impl<'a> Load<'a> {
+    pub fn new(publisher: &'a Publisher, dead_letters: &'a DeadLetters, write: &'a Write) -> Self {
+        Self {
+            write,
+            publisher,
+            dead_letters,
+            sendings: BTreeMap::new(),
+            packed: Vec::with_capacity(write.outputs.len()),
+            spans: Vec::new(),
+            failures: BTreeMap::new(),
+            left_out: 0,
+            queued_to: 0,
+            error: None,
+        }
+    }
+
+    /// Before `pack`: the others are written without this partition's outputs.
+    pub fn leave_out(&mut self, partition: PartitionId, why: &str) {
+        let places = self.write.outputs.iter().enumerate().filter(|(_, output)| output.partition == partition);
+        self.failures.extend(places.map(|(place, _)| (place, Unwritten::Failed(why.into()))));
+        self.left_out = self.failures.len();
+    }
+
+    /// Does all that comes before the first record is sent, which for a large reply takes a while. False if any output fails,
+    /// so that none overtakes it.
+    pub fn pack(&mut self) -> bool {
+        for (place, output) in self.write.outputs.iter().enumerate() {
+            let packed = match &output.product {
+                _ if self.failures.contains_key(&place) => continue,
+                Product::Replies(replies) => replies.iter().try_for_each(|reply| self.pack_reply(place, reply)),
+                Product::DeadLetter(letter) => self.sending(&self.dead_letters.topic).map(drop).map(|()| {
+                    self.packed.push((place, &self.dead_letters.topic, Packed::DeadLetter(letter)));
+                }),
+            };
+            self.failures.extend(packed.err().map(|failure| (place, failure)));
+        }
+        self.is_sound()
+    }
+
+    fn sending(&mut self, topic: &'a str) -> Result<&mut Sending, Unwritten> {
+        let sending = self.sendings.entry(topic).or_insert_with(|| self.publisher.producer.to(topic));
+        sending.as_mut().map_err(|error| Unwritten::Failed(error.to_string().into()))
+    }
+
+    fn pack_reply(&mut self, place: usize, Reply { topic, head, body, .. }: &'a Reply) -> Result<(), Unwritten> {
+        let (publisher, mut head) = (self.publisher, head.clone());
+        self.spans.extend(Span::send(topic, &mut head).map(|span| (place, span)));
+        let sending = self.sending(topic)?;
+        if sending.config.compacted && head.key().is_none() {
+            return Err(Unwritten::Refused(format!("it has no key, and the topic {topic} is compacted").into()));
+        }
+        let outgoing = publisher.pack(sending, head, body.clone()).map_err(|error| self.blame(topic, error))?;
+        self.packed.push((place, topic, Packed::Reply(outgoing)));
+        Ok(())
+    }
+
+    fn blame(&mut self, topic: &str, error: PublishError) -> Unwritten {
+        let why = format!("{topic}: {error}").into();
+        match error {
+            PublishError::Kafka(error) if error.is_knock_on() => {
+                self.error.get_or_insert(why);
+                Unwritten::Interrupted
+            }
+            PublishError::Kafka(error) if self.publisher.producer.learn_from(topic, &error) => Unwritten::Interrupted,
+            PublishError::Kafka(error) if !error.is_too_large() && !error.is_invalid_record() => Unwritten::Failed(why),
+            PublishError::Send(SendError::Io(_)) | PublishError::Input(AssemblyError::Unavailable(_)) => {
+                Unwritten::Failed(why)
+            }
+            _ => Unwritten::Refused(why),
+        }
+    }
+
+    pub fn sendings(&mut self) -> Vec<&mut Sending> {
+        self.sendings.values_mut().flatten().collect()
+    }
+
+    /// Hands the records to Kafka's client, up to the first that fails.
+    pub fn queue(&mut self) {
+        for (place, topic, packed) in std::mem::take(&mut self.packed) {
+            let Some(Ok(sending)) = self.sendings.get_mut(topic) else { continue };
+            sending.label = place;
+            let queued = match packed {
+                Packed::Reply(outgoing) => Publisher::queue(sending, &outgoing, drop).map(drop),
+                Packed::DeadLetter(letter) => {
+                    self.dead_letters.queue_in_transaction(sending, letter).map_err(|error| {
+                        error.downcast().map_or_else(|error| std::io::Error::other(error).into(), PublishError::Kafka)
+                    })
+                }
+            };
+            if let Err(error) = queued {
+                // A sending that has had a failure gives it again for each later record.
+                let failure = if sending.has_failed() { Unwritten::Interrupted } else { self.blame(topic, error) };
+                self.failures.insert(place, failure);
+                self.queued_to = place;
+                return;
+            }
+        }
+        self.queued_to = self.write.outputs.len();
+    }
+
+    /// Waits for the brokers' answers.
+    pub fn flush(&mut self) {
+        let of_topic =
+            |(&topic, sending): (&&'a str, &Result<Sending, _>)| Some((topic, sending.as_ref().ok()?.flush()));
+        for (topic, failures) in self.sendings.iter().filter_map(of_topic).collect::<Vec<_>>() {
+            // Records fail by the batch, and each kind of failure is to be learnt from once.
+            let mut blamed = BTreeMap::new();
+            for (place, error) in failures {
+                let failure =
+                    blamed.entry(error.to_string()).or_insert_with(|| self.blame(topic, error.into())).clone();
+                if self.failures.get(&place).is_none_or(|known| matches!(known, Unwritten::Interrupted)) {
+                    self.failures.insert(place, failure);
+                }
+            }
+        }
+    }
+
+    /// Whether nothing has failed so far.
+    pub fn is_sound(&self) -> bool {
+        self.failures.len() == self.left_out
+    }
+
+    /// Whether an output has failed through its own fault or its topic's.
+    pub fn has_culprit(&self) -> bool {
+        self.failures.values().filter(|failure| !matches!(failure, Unwritten::Interrupted)).count() > self.left_out
+    }
+
+    pub fn into_written(self) -> Written {
+        self.into_written_if(|_| true)
+    }
+
+    /// Only the outputs of the partitions that `is_committed` count as written.
+    pub fn into_written_if(mut self, is_committed: impl Fn(PartitionId) -> bool) -> Written {
+        let error = self.error.take().filter(|_| !self.has_culprit());
+        let result = |(place, output): (usize, &Output)| match self.failures.remove(&place) {
+            Some(failure) => Err(failure),
+            None if place < self.queued_to && is_committed(output.partition) => Ok(()),
+            None => Err(Unwritten::Interrupted),
+        };
+        let outputs: Vec<_> = self.write.outputs.iter().enumerate().map(result).collect();
+        for (place, span) in self.spans {
+            span.end_send(outputs[place].as_ref().map(|()| None).map_err(|failure| match failure {
+                Unwritten::Refused(why) | Unwritten::Failed(why) => why.to_string(),
+                Unwritten::Interrupted => "it will be written again".into(),
+            }));
+        }
+        Written { outputs, commits: Vec::new(), error }
+    }
+}

@@ -1,0 +1,117 @@
+//! One write as one transaction: its records, then the group's commits, then the end.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::load::Load;
+use crate::engine::{Commit, CommitResult, PartitionId, Written};
+use crate::kafka::{Client, Connector, Error, Membership, Transactor};
+use crate::telemetry::may_log;
+
+pub(super) struct Transactions {
+    transactor: Transactor,
+    /// The last commits were refused, perhaps for a topic that is deleted or forbidden, which would fail every transaction.
+    doubts_topics: bool,
+}
+
+/// The partitions that are committed, and what went wrong.
+type Ending = (BTreeSet<PartitionId>, Option<Error>);
+
+impl Transactions {
+    pub fn new(connector: Arc<Connector>) -> Self {
+        Self { transactor: Transactor::new(connector), doubts_topics: false }
+    }
+
+    pub fn start(&mut self) -> Result<(), Error> {
+        self.transactor.start()
+    }
+
+    /// `group` is a client of the group.
+    pub fn write(&mut self, mut load: Load, group: &Client, membership: &Membership) -> Written {
+        let all = &load.write.commits;
+        let unusable = if self.doubts_topics { unusable_topics(all, group) } else { BTreeSet::new() };
+        let (impossible, commits): (Vec<_>, Vec<_>) =
+            all.iter().partition(|commit| unusable.contains(&commit.topic_partition.topic));
+        self.doubts_topics = !impossible.is_empty();
+        for commit in impossible {
+            load.leave_out(commit.partition, "the topic that its message is from is deleted or forbidden");
+        }
+        let (committed, error) = match !commits.is_empty() && load.pack() {
+            true => self.transact(&mut load, &commits, group, membership),
+            false => Ending::default(),
+        };
+        // The refusal does not say which ledger it means.
+        let too_long = commits.iter().map(|commit| commit.metadata.len()).max();
+        let too_long = too_long.filter(|_| error.as_ref().is_some_and(Error::is_metadata_too_large));
+        let result_of = |commit: &Commit| match () {
+            () if committed.contains(&commit.partition) => CommitResult::Accepted,
+            () if unusable.contains(&commit.topic_partition.topic) => CommitResult::Impossible,
+            () if Some(commit.metadata.len()) == too_long => CommitResult::MetadataTooLarge,
+            () => CommitResult::Refused,
+        };
+        let is_routine = |error: &Error| error.is_group_in_use() || error.is_metadata_too_large();
+        error.iter().for_each(|error| tracing::debug!(%error, "a transaction was not committed"));
+        let error =
+            error.filter(|error| !is_routine(error) && !load.has_culprit()).map(|error| error.to_string().into());
+        let written = load.into_written_if(|partition| committed.contains(&partition));
+        Written { commits: all.iter().map(result_of).collect(), error: error.or(written.error), ..written }
+    }
+
+    fn transact(&mut self, load: &mut Load, commits: &[&Commit], group: &Client, membership: &Membership) -> Ending {
+        if let Err(error) = self.transactor.begin(&mut load.sendings()) {
+            return (BTreeSet::new(), Some(error));
+        }
+        load.queue();
+        let error = self.transactor.add_commits(commits, membership).err();
+        load.flush();
+        if error.is_some() || !load.is_sound() {
+            self.doubts_topics |= error.as_ref().is_some_and(|error| !error.is_group_in_use());
+            self.transactor.abort();
+            if load.has_culprit() {
+                // Its client may believe in a topic or a refusal that is no more.
+                self.transactor.disconnect();
+            }
+            return (BTreeSet::new(), error);
+        }
+        match self.transactor.commit() {
+            Ok(()) => (commits.iter().map(|commit| commit.partition).collect(), None),
+            Err(error) => (self.find_committed(commits, group), Some(error)),
+        }
+    }
+
+    /// For a transaction whose end is unknown. Writing its replies again might repeat them, and settling them might lose them,
+    /// so this waits until the group's commits can be read. The brokers give them only once the transaction has ended.
+    fn find_committed(&mut self, commits: &[&Commit], group: &Client) -> BTreeSet<PartitionId> {
+        let names: Vec<_> = commits.iter().map(|commit| (*commit.topic_partition).clone()).collect();
+        let stored = loop {
+            // This ends the transaction now. If it cannot, the coordinator does at its timeout.
+            let _hurried = self.transactor.start();
+            match group.committed(&names) {
+                Ok(stored) => break stored,
+                Err(error) if may_log("transaction unknown") => {
+                    tracing::warn!(%error, "replies wait until it is known how the last transaction has ended");
+                }
+                Err(_) => {}
+            }
+            std::thread::sleep(Duration::from_millis(200));
+        };
+        // If another member has made the very same commit meanwhile, it has written the same messages' replies.
+        let pairs = commits.iter().zip(stored);
+        let same = pairs.filter(|(commit, stored)| {
+            stored.offset == commit.bookmark.offset && stored.metadata == commit.metadata.as_bytes()
+        });
+        same.map(|(commit, _)| commit.partition).collect()
+    }
+}
+
+fn unusable_topics(commits: &[Commit], client: &Client) -> BTreeSet<Arc<str>> {
+    let names =
+        Vec::from_iter(commits.iter().map(|commit| commit.topic_partition.topic.clone()).collect::<BTreeSet<_>>());
+    let described = client.topics(&names).unwrap_or_default().into_iter().zip(names);
+    let unusable = described.filter(|(topic, _)| match topic {
+        Ok(topic) => topic.may_read == Some(false),
+        Err(error) => error.is_missing_topic() || error.is_denied(),
+    });
+    unusable.map(|(_, name)| name).collect()
+}
