@@ -1,4 +1,4 @@
-"""What a `read_committed` reader sees through crashes, rebalances and refusals. Brokers' restarts are in test_chaos.py."""
+"""What a `read_committed` reader sees through crashes, rebalances and refusals. See also test_chaos.py."""
 
 import pytest
 
@@ -86,6 +86,7 @@ def test_rebalances_call_the_app_no_more_than_once(kafka, topic, app, start, cou
         members.pop().stop()
 
     assert (count(), len(app.requests)) == (Faults(), load.sent)
+    assert not members[0].log_lines("outage")
 
 
 @in_both_protocols

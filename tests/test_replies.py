@@ -3,6 +3,8 @@
 import base64
 import gzip
 import json
+import socket
+import struct
 
 import pytest
 
@@ -12,10 +14,11 @@ from harness.chunks import assert_bodies, noise
 from harness.kafka import Record, numbered
 from harness.registry import ORDER, avro, orders, prefix
 from harness.replies import answered, echo
-from harness.util import KIB, MIB, holds_for, unique, wait_until
+from harness.util import KIB, MIB, free_port, holds_for, unique, wait_until
 
 TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 EVENT = {"ce-specversion": "1.0", "ce-id": "7", "ce-source": "/shop", "ce-type": "priced"}
+STRUCTURED = {"content-type": "application/cloudevents+json"}
 in_both_modes = pytest.mark.parametrize("exactly_once", [False, True], ids=["at-least-once", "exactly-once"])
 
 
@@ -173,7 +176,7 @@ def test_an_event_is_written_in_the_kafka_binding(kafka, topic, app, start, repl
     answers = [
         Answer(body=b"{}", headers={**EVENT, "ce-subject": "zo%C3%AB", "content-type": "application/json"}),
         Answer(headers={**EVENT, "ce-partitionkey": "b"}),
-        Answer(body=structured, headers={"content-type": "application/cloudevents+json"}),
+        Answer(body=structured, headers=STRUCTURED),
         OK,
     ]
     app.handler = lambda request: answers[request.offset]
@@ -196,11 +199,13 @@ def test_an_event_is_written_in_the_kafka_binding(kafka, topic, app, start, repl
         ("raw", lambda _: Answer(body=b"x", headers={"kafka-tombstone": "true"}), "a tombstone has no body"),
         ("raw", lambda _: Answer(endless=True), "payload.max_size"),
         ("cloudevents", lambda _: Answer(body=b"x", headers={"ce-id": "1"}), "needs ce-specversion"),
+        ("cloudevents", lambda _: Answer(body=b'{"id": 1}', headers=STRUCTURED), "with specversion"),
+        ("cloudevents", lambda _: Answer(headers={**EVENT, "ce-subject": "zo%EB"}), "not UTF-8"),
         ("json", batch(lambda records: {"replies": [{"id": records[0]["id"], "valeu": 1}]}), "has no value"),
         ("json", batch(lambda _: {"replies": [{"id": "other", "value": 1}]}), "no record in the batch"),
         ("json", batch(lambda records: [{"id": records[0]["id"], "value": 1}]), "cannot be read"),
     ],
-    ids=["topic", "tombstone", "endless", "half-an-event", "misspelt", "foreign-id", "bare-list"],
+    ids=["topic", "tombstone", "endless", "half-an-event", "no-event", "latin-1", "misspelt", "foreign-id", "bare-list"],
 )
 def test_a_reply_that_can_never_be_written_fails_its_message(
     kafka, topic, app, start, replies, dead_letter_topic, form, answer, reason
@@ -256,7 +261,7 @@ def test_a_missing_topic_is_waited_for_in_bounded_memory(kafka, topic, group, ap
     running.wait_log("outage", missing, "does not exist")
     wait_until(lambda: running.status()["apps"][0]["limited_by"] == "replies", "the app to be left alone")
     holds_for(1, lambda: len(app.requests) < 150 and kafka.committed(group, topic).get(0, 0) == 0, "nothing settles")
-    assert running.metric("replies_available") == 0 and running.metric("reply_bytes") >= 8 * MIB
+    assert running.metric("replies_available") == 0 and running.metric("reply_bytes") >= 4 * MIB
     assert running.status()["partitions"][0]["oldest"]["state"] == "replying"
     kafka.create_topic(missing)
     found = replies(missing)
@@ -302,12 +307,39 @@ def test_replies_are_encoded_and_wait_for_their_schema(
     sections = {"schemas": {"url": registry.url}, "publish": {"schema": True}, "retry": {"attempts": 1}}
     running = start(dead_letter={"topic": dead_letter_topic}, **sections)
     running.wait_log("replies wait", f"{reply_topic}-value")
+    assert f"{reply_topic}-value" in running.cli("status").stdout
 
     schema_id = registry.add(ORDER, subject=f"{reply_topic}-value")
 
     assert [reply.value for reply in replies()] == [prefix(schema_id) + avro(ORDER, {"n": 0})]
     [detail] = details(kafka, dead_letter_topic)
     assert "does not fit the topic's schema" in detail and len(app.requests) == 2
+
+
+def test_a_reply_that_waits_for_its_schema_holds_up_no_stop(kafka, topic, app, registry, start):
+    kafka.produce(topic, numbered(1))
+    app.handler = echo
+    running = start(schemas={"url": registry.url}, publish={"schema": True}, drain={"timeout": "4m"})
+    running.wait_metric("replies_available", 0)
+
+    running.stop()
+
+    assert len(app.requests) == 1
+
+
+def test_a_reply_whose_connection_is_reset_before_its_end_is_not_written(kafka, topic, start, reply_topic):
+    kafka.produce(topic, numbered(1))
+    with socket.create_server(("127.0.0.1", free_port())) as server:
+        running = start(app={"url": f"http://127.0.0.1:{server.getsockname()[1]}/"})
+        while not (connection := server.accept()[0]).recv(4096):
+            connection.close()
+        connection.sendall(b"HTTP/1.0 200 OK\r\n\r\nthe first half")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        connection.close()
+
+        running.wait_log("will be tried again")
+
+    assert kafka.read(reply_topic) == []
 
 
 def test_a_decoded_key_goes_on_as_its_own_bytes(kafka, topic, app, registry, start, replies):

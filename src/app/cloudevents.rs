@@ -7,6 +7,7 @@ use bytes::{BufMut, BytesMut};
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode_byte, utf8_percent_encode};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::draft::{Draft, unescape};
 use super::format::{Format, answer_with};
@@ -59,7 +60,12 @@ impl Format for CloudEvents {
 /// The event that an answer holds, if any, in the Kafka binding.
 fn event_in<'a>(headers: &'a HeaderMap, body: &Body, parcel: &Parcel) -> Result<Option<Draft<'a>>, &'static str> {
     #[derive(Deserialize)]
+    #[expect(dead_code, reason = "they only have to be there")]
     struct Structured {
+        specversion: IgnoredAny,
+        id: IgnoredAny,
+        source: IgnoredAny,
+        r#type: IgnoredAny,
         partitionkey: Option<String>,
     }
     let mut draft = Draft::of(headers)?;
@@ -69,14 +75,19 @@ fn event_in<'a>(headers: &'a HeaderMap, body: &Body, parcel: &Parcel) -> Result<
             return Err("the Kafka binding has no batches of events");
         }
         Some(_) if body.size() == 0 => return Ok(None),
+        Some(kind) if strip_prefix(kind, "+json").is_none() || draft.has("content-encoding") => None,
         Some(_) => {
-            let event = serde_json::from_reader::<_, Structured>(BufReader::new(body.reader()));
-            event.ok().and_then(|event| event.partitionkey).map(String::into_bytes)
+            let event: Structured = serde_json::from_reader(BufReader::new(body.reader()))
+                .map_err(|_| "a structured event is a JSON object with specversion, id, source and type")?;
+            event.partitionkey.map(String::into_bytes)
         }
         None if headers.keys().any(|name| name.as_str().starts_with("ce-")) => {
             for (name, value) in headers {
                 if let Some(name) = name.as_str().strip_prefix("ce-") {
-                    draft.add(format!("ce_{name}").into_bytes(), unescape(value));
+                    let value = unescape(value);
+                    str::from_utf8(&value)
+                        .map_err(|_| "an attribute is not UTF-8; percent-encode what is not ASCII")?;
+                    draft.add(format!("ce_{name}").into_bytes(), value);
                 }
             }
             if !REQUIRED.iter().all(|name| draft.has(name)) {

@@ -77,13 +77,14 @@ impl Engine {
 
     fn poll_commit_or_write(&mut self, due: &[PartitionId]) -> Option<Action> {
         if !due.is_empty() && self.log.may_commit(&mut self.timers) {
-            let commits = self.log.begin_commit(due, std::iter::empty(), self.timers.now());
+            let commits = self.log.begin_commit(due, &[], self.timers.now());
             if !commits.is_empty() {
                 return Some(Action::Commit(commits));
             }
         }
-        let outputs = self.delivery.poll_write(false, &mut self.timers, |_| |_| true);
-        (!outputs.is_empty()).then(|| Action::Write(Write { outputs, commits: Vec::new() }))
+        self.delivery.plan_write(false, &mut self.timers).first()?;
+        let outputs = self.delivery.begin_write(|_| true, &mut self.timers);
+        Some(Action::Write(Write { outputs, commits: Vec::new() }))
     }
 
     /// The outputs that wait, with the commits that tell of them as settled. It is all in hand, so it never waits for the app.
@@ -91,12 +92,16 @@ impl Engine {
         if !self.log.may_commit(&mut self.timers) {
             return None;
         }
-        let (mut commits, now) = (Vec::new(), self.timers.now());
-        let outputs = self.delivery.poll_write(!due.is_empty(), &mut self.timers, |settling| {
-            commits = self.log.begin_commit(due, settling, now);
-            let committed: BTreeSet<_> = commits.iter().map(|commit| commit.partition).collect();
-            move |partition| committed.contains(&partition)
-        });
+        let settling = self.delivery.plan_write(!due.is_empty(), &mut self.timers);
+        if settling.is_empty() && due.is_empty() {
+            return None;
+        }
+        let commits = self.log.begin_commit(due, &settling, self.timers.now());
+        let committed: BTreeSet<_> = commits.iter().map(|commit| commit.partition).collect();
+        let outputs = match settling.is_empty() {
+            true => Vec::new(),
+            false => self.delivery.begin_write(|partition| committed.contains(&partition), &mut self.timers),
+        };
         (!commits.is_empty()).then_some(Action::Write(Write { outputs, commits }))
     }
 
@@ -332,6 +337,11 @@ impl Engine {
 
     pub fn outages(&self) -> Vec<OutageStatus> {
         self.delivery.outages()
+    }
+
+    /// Whether any of an open request's messages is neither skipped nor being handed over.
+    pub fn awaits(&self, request: &Request) -> bool {
+        request.parcels.iter().any(|parcel| self.delivery.awaits(parcel.ticket))
     }
 
     pub fn can_write_replies(&self) -> bool {

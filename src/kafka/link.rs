@@ -161,9 +161,6 @@ impl Link {
 
     /// After a fatal error, the records that were queued say only that they were purged.
     fn explain(&self, error: Error) -> Error {
-        self.client
-            .fatal_error()
-            .filter(|_| !error.is_too_large() && !error.is_invalid_record())
-            .unwrap_or_else(|| self.client.explain(error))
+        self.client.fatal_error().filter(|_| error.is_knock_on()).unwrap_or_else(|| self.client.explain(error))
     }
 }

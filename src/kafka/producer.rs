@@ -110,6 +110,10 @@ impl Producer {
         (is_ready && has_room).then(|| Sending::new(self.clone(), link, topic, description, false).ok())?
     }
 
+    pub fn forget(&self, topic: &str) {
+        lock(&self.described).remove(topic);
+    }
+
     /// After a failure, what is known of the topic may be outdated. True if this one has lowered a limit that was only
     /// assumed, so that the same records may work next time.
     pub fn learn_from(&self, topic: &str, error: &Error) -> bool {
@@ -130,7 +134,7 @@ impl Producer {
         let client = &self.link(Batching::within(TopicConfig::ASSUMED))?.client;
         let partitions = client.topic(topic).inspect_err(|error| {
             if error.is_missing_topic() {
-                lock(&self.described).remove(topic);
+                self.forget(topic);
             }
         });
         let partitions = partitions?.require_write()?.leaders.len() as i32;

@@ -53,7 +53,7 @@ impl Transactor {
 
     /// Whether the cluster lets this user write in transactions. It disturbs no sidecar that is running.
     pub fn check(connector: Arc<Connector>) -> Result<(), Error> {
-        Self { id: format!("{}.check", usual_id(&connector)), ..Self::new(connector) }.connect().map(drop)
+        Self { id: format!("{}.check", usual_id(&connector)), ..Self::new(connector) }.start()
     }
 
     /// Ends any transaction that is open under its id.

@@ -157,7 +157,7 @@ impl Connection {
     }
 }
 
-/// Fills in the received as it comes, so that what has come outlasts a failure or the deadline.
+/// Fills in the answer as it comes, so that what has come outlasts a failure or the deadline.
 async fn send_and_read(
     sender: &mut http1::SendRequest<Outbound>,
     request: Request<Outbound>,
@@ -183,8 +183,8 @@ async fn send_and_read(
     while let Some(frame) = body.frame().await {
         let data = match frame {
             Ok(frame) => frame.into_data().unwrap_or_default(),
-            // Few servers close such a body cleanly under TLS.
-            Err(_) if ends_at_close(&received.headers) => break,
+            // Few servers close such a body cleanly under TLS. After a reset, though, a reply may lack its end.
+            Err(error) if ends_at_close(&received.headers) && !(collector.is_some() && is_reset(&error)) => break,
             Err(error) => return Err(ExchangeError::BrokenAnswer(error)),
         };
         let room = keep(received.status) - received.body.len();
@@ -219,4 +219,9 @@ async fn send_and_read(
 
 fn ends_at_close(headers: &HeaderMap) -> bool {
     !headers.contains_key(CONTENT_LENGTH) && !headers.contains_key(TRANSFER_ENCODING)
+}
+
+fn is_reset(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::ConnectionReset)
 }

@@ -29,6 +29,8 @@ pub(super) enum Event {
     Answered(Answered),
     /// An answer whose replies have been encoded.
     Encoded(Request, Answer),
+    /// The same, if they have to wait; with the reason.
+    NotEncoded(Request, Answer, Arc<str>),
     Written(Written),
     Produced(Ticket, Result<(), String>),
 }

@@ -14,14 +14,17 @@ use super::dead_letters::DeadLetters;
 use super::decoder::Decoder;
 use super::event::{Event, waker};
 use super::reading::{Reader, check};
-use super::replies::{self, Replies};
+use super::replies::{self, Committer, Replies};
 use super::setup::Mode;
 use super::steering::{Change, Steering};
 use super::{notices, setup};
 use crate::app::{Answered, App, Workers};
 use crate::blocking::blocking;
 use crate::config::Settings;
-use crate::engine::{Action, Commit, CommitResult, Engine, NotDecoded, Outcome, Settlement, Ticket, Time, Write};
+use crate::engine::{
+    Action, Answer, Class, Commit, CommitResult, Dependency, Engine, Failure, NotDecoded, OutageStatus, Outcome,
+    Request, Settlement, Ticket, Time, Write,
+};
 use crate::intake::Intake;
 use crate::kafka::{self, Connector, Consumer, Position, Rebalance, epoch_millis};
 use crate::payload::Whole;
@@ -50,6 +53,8 @@ pub(super) struct Pipeline {
     member: Option<Steering>,
     /// When to warn that the open commit has had no answer.
     commit_overdue_at: Option<Time>,
+    /// Why replies last had to wait for their encoding, and when.
+    encoding_error: Option<(Arc<str>, Time)>,
     /// A change that a consumer could not make.
     failure: Option<anyhow::Error>,
     /// For the owner to answer, in order.
@@ -95,6 +100,7 @@ impl Pipeline {
             kept: matches!(mode, Mode::Inspection(_)).then(Vec::new),
             member: None,
             commit_overdue_at: None,
+            encoding_error: None,
             failure: None,
             rebalances: VecDeque::new(),
             now: Time::ZERO,
@@ -261,6 +267,7 @@ impl Pipeline {
             }
             Event::Answered(answered) => self.handle_answered(answered),
             Event::Encoded(request, answer) => self.engine.handle_answer(request, &answer, self.now),
+            Event::NotEncoded(request, answer, error) => self.handle_not_encoded(request, answer, error),
             Event::Written(written) => self.engine.handle_written(written, self.now),
             Event::Decoded(results) => {
                 results.into_iter().for_each(|(ticket, result)| self.handle_decoded(ticket, result))
@@ -272,16 +279,40 @@ impl Pipeline {
 
     fn handle_answered(&mut self, answered: Answered) {
         self.workers.release(&answered);
-        let Answered { mut request, answer, status, .. } = answered;
+        let Answered { request, answer, status, .. } = answered;
         self.metrics.answered(&request, &answer, status, self.now);
-        match self.replies.as_ref().map(|replies| replies.publisher()).filter(|publisher| publisher.encodes()).cloned()
-        {
+        self.encode_replies(request, answer);
+    }
+
+    fn encode_replies(&mut self, mut request: Request, answer: Answer) {
+        match self.replies.as_ref().map(|replies| replies.publisher()).filter(|it| it.encodes()).cloned() {
             None => self.engine.handle_answer(request, &answer, self.now),
             Some(publisher) => self.spawn(async move {
-                let answer = replies::encode(&publisher, &mut request, answer).await;
-                Event::Encoded(request, answer)
+                match replies::encode(&publisher, &mut request, &answer).await {
+                    Ok(answer) => Event::Encoded(request, answer),
+                    Err(error) => Event::NotEncoded(request, answer, error),
+                }
             }),
         }
+    }
+
+    fn handle_not_encoded(&mut self, request: Request, answer: Answer, error: Arc<str>) {
+        if may_log("reply not encoded") {
+            tracing::error!(%error, "replies wait, since they cannot be encoded (publish.schema)");
+        }
+        self.encoding_error = Some((error.clone(), self.now));
+        if self.engine.awaits(&request) {
+            self.encode_replies(request, answer);
+        } else {
+            self.engine.handle_answer(request, &Answer::Failed(Failure::new(Class::NotSent, error)), self.now);
+        }
+    }
+
+    /// While replies wait for their schema. The engine only sees requests that take long.
+    pub fn encoding_outage(&self) -> Option<OutageStatus> {
+        let (latest, _) = self.encoding_error.clone().filter(|(_, seen_at)| self.now < *seen_at + 2 * TICK)?;
+        let advice = "register the reply topic's schema, or mend the registry; replies then go on by themselves";
+        Some(OutageStatus { of: Dependency::Replies, latest, advice })
     }
 
     fn spawn(&self, work: impl Future<Output = Event> + Send + 'static) {
@@ -339,8 +370,10 @@ impl Pipeline {
         // The broker does not check who owns a partition. It is the generation of this moment, in which the engine owns all
         // that it commits, that has the transaction refused if they move before it is made.
         let consumer = self.consumer().filter(|_| self.has_transactions());
-        let member = consumer.and_then(|consumer| Some((consumer.clone(), consumer.membership()?)));
-        self.spawn(blocking(move || Event::Written(replies.write(&write, member))));
+        let committer = consumer.and_then(|consumer| {
+            Some(Committer { consumer: Arc::downgrade(consumer), membership: consumer.membership()? })
+        });
+        self.spawn(blocking(move || Event::Written(replies.write(&write, committer))));
     }
 
     fn commit(&mut self, commits: &[Commit]) {

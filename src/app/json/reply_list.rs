@@ -1,7 +1,7 @@
 //! The `replies` of a 2xx to a batch.
 //!
-//! Taking an answer for one with no replies loses them, and a misspelt `value` would make a tombstone. So what only
-//! resembles a list of replies is a failure.
+//! Taking an answer for one with no replies loses them, and a misspelt `value` would make a tombstone. So JSON of
+//! any other shape is a failure.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -91,13 +91,16 @@ pub(super) fn read(context: &Context, parcels: &mut [Parcel], success: Success) 
     };
     // The answer's room in the store is needed for its values.
     drop(success.body);
-    let values = match keep(values, success.store) {
-        Ok(values) => values,
+    let stored = match success.store.map(|store| keep(&values, &store)).transpose() {
+        Ok(stored) => stored,
         Err(error) => return own_fault(error),
     };
     let mut by_place = vec![Vec::new(); parcels.len()];
     for (place, reply, range) in replies {
-        by_place[place].push(Reply { body: values.slice(range), ..reply });
+        // Outside the store, a reply that waits must not keep the others' bytes in memory.
+        let copy = || Body::Memory(values[range.start as usize..range.end as usize].to_vec().into());
+        let body = stored.as_ref().map_or_else(copy, |stored| stored.slice(range.clone()));
+        by_place[place].push(Reply { body, ..reply });
     }
     for (parcel, own) in parcels.iter_mut().zip(by_place) {
         parcel.replies = (!own.is_empty()).then(|| own.into());
@@ -105,8 +108,7 @@ pub(super) fn read(context: &Context, parcels: &mut [Parcel], success: Success) 
     answer_of(Ok(failures.into_iter().collect()))
 }
 
-fn keep(values: Vec<u8>, store: Option<Store>) -> io::Result<Body> {
-    let Some(store) = store else { return Ok(Body::Memory(values.into())) };
+fn keep(values: &[u8], store: &Store) -> io::Result<Body> {
     let mut spool = store.spool(PATIENCE);
     values.chunks(BLOCK).try_for_each(|block| spool.push(block))?;
     Ok(spool.finish())
@@ -131,12 +133,18 @@ fn gather(context: &Context, parcels: &[Parcel], text: &[u8], success: &Success)
             continue;
         }
         // The parser's own words would quote the entry.
-        let reply = listed.map_err(|_| unwritable("a field is repeated, or has the wrong type")).and_then(|listed| {
-            let topic = context.destinations.topic(parcel, listed.topic.as_deref().map(str::as_bytes))?;
-            let draft = draft_of(listed, &mut gathered.values).map_err(unwritable)?;
-            let no_body_yet = Body::Memory(Default::default());
-            complete(draft, (topic, no_body_yet), (parcel, ids[place].as_bytes()), success.traceparent.as_ref())
-        });
+        let reply = listed
+            .map_err(|_| {
+                unwritable(
+                    "a field is repeated, or is not as in a request's record: headers is a list, and topic is text",
+                )
+            })
+            .and_then(|listed| {
+                let topic = context.destinations.topic(parcel, listed.topic.as_deref().map(str::as_bytes))?;
+                let draft = draft_of(listed, &mut gathered.values).map_err(unwritable)?;
+                let no_body_yet = Body::Memory(Default::default());
+                complete(draft, (topic, no_body_yet), (parcel, ids[place].as_bytes()), success.traceparent.as_ref())
+            });
         match reply {
             Ok(reply) => gathered.replies.push((place, reply, start..gathered.values.len() as u64)),
             Err(failure) => drop(gathered.failures.entry(place).or_insert(failure)),
@@ -149,21 +157,21 @@ fn gather(context: &Context, parcels: &[Parcel], text: &[u8], success: &Success)
 fn take_out_list(text: &[u8]) -> Result<(Vec<&RawValue>, Cow<'_, [u8]>), &'static str> {
     match text.first() {
         Some(b'{') => {}
-        Some(b'[' | b'"') if text != b"[]" && text.contains(&b'{') => return Err(UNREADABLE),
+        Some(b'[' | b'"') if !matches!(text, b"[]" | b"\"\"") => return Err(UNREADABLE),
         _ => return Ok((Vec::new(), text.into())),
     }
     let WithList { replies } = serde_json::from_slice(text).map_err(|_| UNREADABLE)?;
     let Some(list) = replies.map(RawValue::get) else {
-        let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(text).map_err(|_| UNREADABLE)?;
-        let is_lookalike = |(name, value): (&String, &&RawValue)| {
-            name.eq_ignore_ascii_case("id") || !name.eq_ignore_ascii_case("failed") && value.get().contains('{')
-        };
-        return if fields.iter().any(is_lookalike) { Err(UNREADABLE) } else { Ok((Vec::new(), text.into())) };
+        let fields: BTreeMap<String, IgnoredAny> = serde_json::from_slice(text).map_err(|_| UNREADABLE)?;
+        let is_ours = |name: &String| ["failed", "replies"].iter().any(|own| name.eq_ignore_ascii_case(own));
+        return if fields.keys().all(is_ours) { Ok((Vec::new(), text.into())) } else { Err(UNREADABLE) };
     };
-    let entries: Vec<&RawValue> = serde_json::from_str(list).map_err(|_| UNREADABLE)?;
-    if entries.len() > MAX_REPLIES {
+    // Counting takes no memory, as a list of that many would.
+    let count = || serde_json::from_str::<Vec<IgnoredAny>>(list).map_or(0, |entries| entries.len());
+    if memchr::memchr_iter(b',', list.as_bytes()).count() >= MAX_REPLIES && count() > MAX_REPLIES {
         return Err(TOO_MANY);
     }
+    let entries = serde_json::from_str(list).map_err(|_| UNREADABLE)?;
     let start = list.as_ptr().addr() - text.as_ptr().addr();
     Ok((entries, [&text[..start], b"[]", &text[start + list.len()..]].concat().into()))
 }
@@ -197,7 +205,7 @@ fn draft_of<'a>(listed: Listed, values: &mut Vec<u8>) -> Result<Draft<'a>, &'sta
         }
         (None, Some(bytes)) => values.extend(bytes),
         (None, None) if listed.unknown.keys().all(|name| is_of_request(name)) => draft.is_tombstone = true,
-        (None, None) => return Err("it has no value, but a field of another name"),
+        (None, None) => return Err("it has no value, but an unknown field, which may be a misspelt one"),
     }
     Ok(draft)
 }
@@ -220,7 +228,7 @@ mod tests {
     fn the_list_is_taken_out_and_the_rest_is_left_as_it_is() {
         let answer = r#"{"replies": [{"value": {"errors": [1]}}, {}], "failed": []}"#;
         assert_eq!(split(answer), Some((2, r#"{"replies": [], "failed": []}"#.into())));
-        for answer in ["", "OK", "{}", r#"{"replies":null}"#, r#"{"failed":[{"id":"a"}],"processed":1}"#] {
+        for answer in ["", "OK", "{}", r#"{"replies":null}"#, r#"{"failed":[{"id":"a"}]}"#] {
             assert_eq!(split(answer), Some((0, answer.into())));
         }
     }
@@ -230,7 +238,8 @@ mod tests {
         for answer in [
             r#"[{"id":"a","value":1}]"#,
             r#"{"records":[{"id":"a","value":1}]}"#,
-            r#"{"id":"a","value":1}"#,
+            r#"{"cents":500}"#,
+            "[1,2]",
             r#"{"replies":{"a":1}}"#,
             r#""{\"replies\":[]}""#,
             r#"{"replies":[],"replies":[]}"#,

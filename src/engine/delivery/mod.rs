@@ -56,6 +56,8 @@ use writes::Writes;
 
 /// Untried messages kept at hand beyond one batch. The rest wait, cheaply, in Kafka's client.
 const READ_AHEAD: usize = 32;
+/// Replies are tried again together, which costs little, and the app stands idle while they wait.
+const MAX_REPLY_BACKOFF: Duration = Duration::from_secs(2);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 pub(super) struct Delivery {
@@ -173,6 +175,7 @@ impl Delivery {
         // Nothing is left whose write would show that the trouble is over.
         if self.messages.is_empty() {
             self.writes.set_write_error(None);
+            self.writes.set_ledger_refused(false);
         }
     }
 
@@ -265,6 +268,8 @@ impl Delivery {
     /// Without a `wait` from the app, it doubles each time, with jitter.
     fn back_off(&mut self, ticket: Ticket, wait: Option<Duration>, now: Time) {
         let Rules { backoff, max_backoff, .. } = self.rules;
+        let max_backoff =
+            if self.messages[ticket].replies().is_some() { max_backoff.min(MAX_REPLY_BACKOFF) } else { max_backoff };
         let doubled = self.messages.update_history(ticket, |history| history.next_wait(backoff, max_backoff));
         let until = now + wait.unwrap_or_else(|| doubled.mul_f64(0.5 + self.random.f64() / 2.0));
         self.set_waiting(ticket, State::Waiting { until });
@@ -409,6 +414,10 @@ impl Delivery {
 
     pub fn is_empty(&self) -> bool {
         self.messages.is_empty()
+    }
+
+    pub fn awaits(&self, ticket: Ticket) -> bool {
+        self.messages.is_in(ticket, State::Running(Step::Send)) && !self.messages.is_draining(ticket)
     }
 
     pub fn holds(&self, ticket: Ticket) -> bool {

@@ -12,8 +12,10 @@ use crate::engine::ids::{PartitionId, Ticket, Time};
 use crate::engine::rules::Rules;
 use crate::engine::timers::Timers;
 
-/// The least time from one write's start to the next. Fewer and larger ones cost less CPU.
-const WRITE_INTERVAL: Duration = Duration::from_millis(5);
+/// A write costs CPU for each partition that it reaches, so the busier the sidecar, the longer the next one gathers: this long for
+/// each message of the last, up to the most. At 200 messages a second nothing waits, and from 5,000 on it is 25 ms.
+const GATHERING_FOR_EACH: Duration = Duration::from_micros(200);
+const LONGEST_GATHERING: Duration = Duration::from_millis(25);
 const TRANSACTION_INTERVAL: Duration = Duration::from_millis(100);
 /// After a write that was interrupted, and between two writes of retries.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -39,14 +41,15 @@ struct Held {
 }
 
 pub(super) struct Outbox {
-    interval: Duration,
+    in_transactions: bool,
     buffer_size: u64,
     ready: VecDeque<Item>,
     ready_size: u64,
     /// Those that have failed. They go apart from the others, whose transaction they might abort.
     retries: VecDeque<Item>,
     held: BTreeMap<Lane, Held>,
-    open: Option<Vec<Item>>,
+    /// Those of the write that is planned or open.
+    open: Vec<Item>,
     next_regular: Time,
     next_retry: Time,
     paused_until: Time,
@@ -55,13 +58,13 @@ pub(super) struct Outbox {
 impl Outbox {
     pub fn new(rules: &Rules) -> Self {
         Self {
-            interval: if rules.exactly_once { TRANSACTION_INTERVAL } else { WRITE_INTERVAL },
+            in_transactions: rules.exactly_once,
             buffer_size: rules.buffer_size,
             ready: VecDeque::new(),
             ready_size: 0,
             retries: VecDeque::new(),
             held: BTreeMap::new(),
-            open: None,
+            open: Vec::new(),
             next_regular: Time::ZERO,
             next_retry: Time::ZERO,
             paused_until: Time::ZERO,
@@ -69,7 +72,7 @@ impl Outbox {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.ready.is_empty() && self.retries.is_empty() && self.held.is_empty() && self.open.is_none()
+        self.ready.is_empty() && self.retries.is_empty() && self.held.is_empty() && self.open.is_empty()
     }
 
     pub fn push(&mut self, item: Item) {
@@ -94,42 +97,53 @@ impl Outbox {
 
     /// What to write now, which may be nothing. It waits for its interval unless it `is_urgent`, or reading would soon
     /// have to stop.
-    pub fn plan(&mut self, is_urgent: bool, timers: &mut Timers) -> Vec<Item> {
+    pub fn plan(&mut self, is_urgent: bool, timers: &mut Timers) -> &[Item] {
         let has_any = !self.ready.is_empty() || !self.retries.is_empty();
-        if !has_any || self.open.is_some() || timers.must_wait_until(self.paused_until) {
-            return Vec::new();
-        }
-        if !self.retries.is_empty() && !timers.must_wait_until(self.next_retry) {
-            self.next_retry = Time::MAX;
-            return take_front(&mut self.retries, self.buffer_size);
+        if !has_any || !self.open.is_empty() || timers.must_wait_until(self.paused_until) {
+            return &[];
         }
         let is_in_a_hurry = is_urgent || self.ready_size >= self.buffer_size / 4;
-        if self.ready.is_empty() || !is_in_a_hurry && timers.must_wait_until(self.next_regular) {
-            return Vec::new();
+        if !self.retries.is_empty() && !timers.must_wait_until(self.next_retry) {
+            self.next_retry = Time::MAX;
+            self.open = take_front(&mut self.retries, self.buffer_size);
+        } else if !self.ready.is_empty() && (is_in_a_hurry || !timers.must_wait_until(self.next_regular)) {
+            self.open = take_front(&mut self.ready, self.buffer_size);
+            self.ready_size -= self.open.iter().map(|item| item.size).sum::<u64>();
+            let gathering = GATHERING_FOR_EACH.saturating_mul(self.open.len() as u32).min(LONGEST_GATHERING);
+            self.next_regular = timers.now() + if self.in_transactions { TRANSACTION_INTERVAL } else { gathering };
         }
-        self.next_regular = timers.now() + self.interval;
-        let items = take_front(&mut self.ready, self.buffer_size);
-        self.ready_size -= items.iter().map(|item| item.size).sum::<u64>();
-        items
+        &self.open
     }
 
-    pub fn begin(&mut self, items: Vec<Item>) {
-        self.open = Some(items);
-    }
-
-    /// For a plan of which nothing may be written yet.
-    pub fn give_way(&mut self, timers: &mut Timers) {
-        self.next_retry = self.next_retry.min(timers.now() + PAUSE);
+    /// Takes these out of the plan, to be planned again after a pause. True if there were any.
+    pub fn put_back(&mut self, is_meant: impl Fn(&Item) -> bool, timers: &mut Timers) -> bool {
+        let items: Vec<_> = self.open.extract_if(.., |item| is_meant(item)).collect();
+        if items.is_empty() {
+            return false;
+        }
+        items.into_iter().chain(self.take_ready()).for_each(|item| self.push(item));
+        self.pause(timers.now());
+        self.next_retry = self.next_retry.min(self.paused_until);
         timers.must_wait_until(self.paused_until);
+        true
+    }
+
+    pub fn open(&self) -> &[Item] {
+        &self.open
     }
 
     pub fn finish(&mut self, now: Time) -> Vec<Item> {
         self.next_retry = self.next_retry.min(now + PAUSE);
-        self.open.take().unwrap_or_default()
+        std::mem::take(&mut self.open)
     }
 
     pub fn pause(&mut self, now: Time) {
         self.paused_until = now + PAUSE;
+    }
+
+    /// The next write gathers nothing, since each new message might fail it too.
+    pub fn hurry(&mut self, now: Time) {
+        self.next_regular = now;
     }
 
     // Lanes that are held.
@@ -203,8 +217,7 @@ mod tests {
 
     /// The numbers in a write that is made at this time, and ends at once.
     fn write(outbox: &mut Outbox, millis: u64) -> Vec<u64> {
-        let items = outbox.plan(false, &mut Timers::at_millis(millis));
-        outbox.begin(items);
+        outbox.plan(false, &mut Timers::at_millis(millis));
         outbox.finish(Time::from_millis(millis)).iter().map(|item| item.number).collect()
     }
 

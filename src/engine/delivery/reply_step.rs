@@ -12,9 +12,6 @@ use crate::payload::{Defect, Reason, Reply};
 
 use super::Delivery;
 
-const LEDGER_REFUSED: &str = "the brokers refuse the ledger, and a shorter one would repeat replies: raise their \
-    offset.metadata.max.bytes to 4096, and restart the sidecar";
-
 impl Delivery {
     /// The app has taken the first message of a lane.
     pub(super) fn taken_by_app(&mut self, ticket: Ticket, replies: Option<Arc<[Reply]>>, now: Time) {
@@ -30,7 +27,7 @@ impl Delivery {
 
     /// Whether so many replies wait that the app must not be asked for more.
     pub(super) fn has_enough_replies(&self) -> bool {
-        self.messages.reply_size() >= self.rules.buffer_size / 2
+        self.messages.reply_size() >= self.rules.buffer_size / 4
     }
 
     /// For a dead letter, and for replies that have failed and hold their lane.
@@ -71,33 +68,15 @@ impl Delivery {
 
     // Writes.
 
-    /// Plans the next write, if it is time. `commit` is shown its messages, and tells of which partitions they may go.
-    pub fn poll_write<P: Fn(PartitionId) -> bool>(
-        &mut self,
-        is_urgent: bool,
-        timers: &mut Timers,
-        commit: impl FnOnce(&mut dyn Iterator<Item = Ticket>) -> P,
-    ) -> Vec<Output> {
-        let (mut items, now) = (self.outbox.plan(is_urgent, timers), timers.now());
-        if items.is_empty() && !is_urgent {
-            return Vec::new();
-        }
-        let may_go = commit(&mut items.iter().map(|item| item.ticket));
-        let left_out: Vec<_> = items.extract_if(.., |item| !may_go(item.partition)).collect();
-        if !left_out.is_empty() {
-            for item in left_out.into_iter().chain(self.outbox.take_ready()) {
-                self.outbox.push(item);
-            }
-            self.outbox.pause(now);
-            self.writes.set_write_error(Some(LEDGER_REFUSED.into()));
-        }
-        let outputs = items.iter().map(|item| self.start_writing(item)).collect();
-        if items.is_empty() {
-            self.outbox.give_way(timers);
-        } else {
-            self.outbox.begin(items);
-        }
-        outputs
+    /// The messages of the next write, if it is time for one. If there are any, `begin_write` follows.
+    pub fn plan_write(&mut self, is_urgent: bool, timers: &mut Timers) -> Vec<Ticket> {
+        self.outbox.plan(is_urgent, timers).iter().map(|item| item.ticket).collect()
+    }
+
+    /// Those of the planned messages whose partitions `may_go`. The others' ledgers have been refused, and they wait.
+    pub fn begin_write(&mut self, may_go: impl Fn(PartitionId) -> bool, timers: &mut Timers) -> Vec<Output> {
+        self.writes.set_ledger_refused(self.outbox.put_back(|item| !may_go(item.partition), timers));
+        self.outbox.open().to_vec().iter().map(|item| self.start_writing(item)).collect()
     }
 
     fn start_writing(&mut self, &Item { ticket, partition, .. }: &Item) -> Output {
@@ -126,6 +105,10 @@ impl Delivery {
                 continue;
             }
             let before = item.lane.and_then(|lane| left_over.get(&lane).copied());
+            let entry = &self.messages[item.ticket];
+            let is_skipped = entry.replies().is_some() && entry.history().given_up_for().is_some();
+            let result =
+                result.map_err(|failure| if is_skipped { Unwritten::Failed("it was skipped".into()) } else { failure });
             match result {
                 Ok(()) if before.is_none() => self.settle_written(item.ticket, now),
                 Ok(()) | Err(Unwritten::Interrupted) => {
@@ -152,7 +135,9 @@ impl Delivery {
             }
         }
         later.into_iter().for_each(|item| self.offer(item, now));
-        if !is_whole && !has_culprit {
+        if has_culprit {
+            self.outbox.hurry(now);
+        } else if !is_whole {
             self.outbox.pause(now);
         }
         if is_whole || error.is_some() {

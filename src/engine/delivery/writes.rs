@@ -10,6 +10,9 @@ use crate::engine::events::{Dependency, Notice, OutageStatus};
 const ADVICE: &str = "mend the reply topic or this user's rights, which `outrigger check --connect` tries; replies then go \
     on by themselves. If it is the replies that are bad, `outrigger resume` gives up those that were refused";
 
+const LEDGER_REFUSED: &str = "the brokers refuse the ledger, and a shorter one would repeat replies: raise their \
+    offset.metadata.max.bytes to 4096, and restart the sidecar";
+
 pub(super) struct Writes {
     outage_after: usize,
     /// How many messages' replies have been written.
@@ -19,6 +22,7 @@ pub(super) struct Writes {
     write_error: Option<Arc<str>>,
     /// The latest failure of one message's replies, while any such message waits.
     reply_error: Option<Arc<str>>,
+    is_ledger_refused: bool,
     is_outage_told: bool,
 }
 
@@ -30,6 +34,7 @@ impl Writes {
             given_up_since_success: 0,
             write_error: None,
             reply_error: None,
+            is_ledger_refused: false,
             is_outage_told: false,
         }
     }
@@ -57,6 +62,10 @@ impl Writes {
         self.write_error = error;
     }
 
+    pub fn set_ledger_refused(&mut self, is_refused: bool) {
+        self.is_ledger_refused = is_refused;
+    }
+
     pub fn note_reply_error(&mut self, error: Arc<str>) {
         self.reply_error = Some(error);
     }
@@ -64,7 +73,7 @@ impl Writes {
     /// Gives the news, if an outage has begun or ended. `any_waits` says whether a message whose replies failed still has them.
     pub fn review(&mut self, any_waits: bool) -> Option<Notice> {
         self.reply_error.take_if(|_| !any_waits);
-        if self.is_outage_told == (self.write_error.is_some() || self.reply_error.is_some()) {
+        if self.is_outage_told == (self.is_ledger_refused || self.write_error.is_some() || self.reply_error.is_some()) {
             return None;
         }
         self.is_outage_told = !self.is_outage_told;
@@ -72,7 +81,8 @@ impl Writes {
     }
 
     pub fn outage(&self) -> Option<OutageStatus> {
-        let latest = self.write_error.clone().or_else(|| self.reply_error.clone())?;
+        let of_ledger = self.is_ledger_refused.then(|| LEDGER_REFUSED.into());
+        let latest = of_ledger.or_else(|| self.write_error.clone()).or_else(|| self.reply_error.clone())?;
         Some(OutageStatus { of: Dependency::Replies, latest, advice: ADVICE })
     }
 }

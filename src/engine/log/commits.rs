@@ -14,6 +14,8 @@ pub(super) struct Commits {
     interval: Duration,
     open: Option<Vec<Commit>>,
     next_regular: Time,
+    /// A tick has come, perhaps while a commit was open.
+    owes_regular: bool,
     not_before: Time,
     /// The shortest metadata that the broker has refused.
     too_long: usize,
@@ -23,7 +25,15 @@ pub(super) struct Commits {
 impl Commits {
     pub fn new(interval: Duration) -> Self {
         let (next_regular, not_before) = (Time::ZERO, Time::ZERO);
-        Self { interval, open: None, next_regular, not_before, too_long: usize::MAX, counts: CommitCounts::default() }
+        Self {
+            interval,
+            open: None,
+            next_regular,
+            owes_regular: false,
+            not_before,
+            too_long: usize::MAX,
+            counts: CommitCounts::default(),
+        }
     }
 
     /// True once in each interval.
@@ -33,7 +43,13 @@ impl Commits {
         }
         self.next_regular = timers.now() + self.interval;
         timers.must_wait_until(self.next_regular);
+        self.owes_regular = true;
         true
+    }
+
+    /// True once after each tick, as soon as a commit may begin.
+    pub fn take_regular(&mut self, timers: &mut Timers) -> bool {
+        self.owes_regular && self.may_begin(timers) && std::mem::take(&mut self.owes_regular)
     }
 
     pub fn is_open(&self) -> bool {
@@ -114,6 +130,14 @@ mod tests {
         commits.finish(|_| CommitResult::Refused, Time::from_millis(500));
         assert!(!commits.may_begin(&mut Timers::at_millis(599)));
         assert!(commits.may_begin(&mut Timers::at_millis(600)));
+    }
+
+    #[test]
+    fn a_tick_that_comes_while_one_is_open_is_made_up_for() {
+        let (mut commits, timers) = (begun(), &mut Timers::at_millis(1000));
+        assert!(commits.tick(timers) && !commits.take_regular(timers));
+        commits.finish(|_| CommitResult::Accepted, timers.now());
+        assert_eq!([commits.take_regular(timers), commits.take_regular(timers)], [true, false]);
     }
 
     #[test]

@@ -18,13 +18,13 @@ impl Log {
     /// The partitions that are to be committed now, if `may_commit`.
     pub fn due_for_commit(&mut self, demand: &impl Demand, timers: &mut Timers) -> Vec<PartitionId> {
         let draining = self.review_drains(demand, timers);
-        if self.partitions.is_empty() || !self.commits.tick(timers) {
-            return draining;
+        if !self.partitions.is_empty() && self.commits.tick(timers) {
+            // A partition's share grows when others drain, and nothing else tells it so.
+            for id in self.partitions.keys().collect::<Vec<_>>() {
+                self.resume_if_room(id, demand);
+            }
         }
-        let all: Vec<_> = self.partitions.keys().collect();
-        // A partition's share grows when others drain, and nothing else tells it so.
-        all.iter().for_each(|&id| self.resume_if_room(id, demand));
-        all
+        if self.commits.take_regular(timers) { self.partitions.keys().collect() } else { draining }
     }
 
     pub fn may_commit(&self, timers: &mut Timers) -> bool {
@@ -33,14 +33,9 @@ impl Log {
 
     /// Commits those of these partitions that have changed, and those of the `settling` messages as they will be when these
     /// have settled. If it gives any, `committed` must follow.
-    pub fn begin_commit(
-        &mut self,
-        due: &[PartitionId],
-        settling: impl Iterator<Item = Ticket>,
-        now: Time,
-    ) -> Vec<Commit> {
+    pub fn begin_commit(&mut self, due: &[PartitionId], settling: &[Ticket], now: Time) -> Vec<Commit> {
         let mut ids: BTreeSet<_> = due.iter().copied().collect();
-        for ticket in settling {
+        for &ticket in settling {
             let claim = &mut self.claims[ticket];
             claim.is_settling = true;
             self.in_transaction.push(ticket);

@@ -61,7 +61,7 @@ impl Member {
             latest,
             advice: "mend the registry, its URL or its login; records of new schemas then go on by themselves",
         });
-        let outages = engine.outages().into_iter().chain(registry_outage);
+        let outages = engine.outages().into_iter().chain(registry_outage).chain(self.pipeline.encoding_outage());
         Snapshot {
             group: self.settings.kafka.group.clone(),
             state,

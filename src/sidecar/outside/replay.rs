@@ -79,7 +79,7 @@ async fn deliver(
         if run.pipeline.now() > app_seen + settings.app.timeout.0 {
             break Ok(Some("the app cannot be reached"));
         }
-        if run.pipeline.engine.can_write_replies() {
+        if run.pipeline.engine.can_write_replies() && run.pipeline.encoding_outage().is_none() {
             replies_seen = run.pipeline.now();
         }
         if run.pipeline.now() > replies_seen + settings.app.timeout.0 {

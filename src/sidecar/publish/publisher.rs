@@ -51,6 +51,15 @@ impl From<Fault> for PublishError {
 }
 
 impl PublishError {
+    /// Whether the same message may be written later.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::Kafka(error) => !error.is_too_large() && !error.is_invalid_record(),
+            Self::Lookup(_) | Self::Send(SendError::Io(_)) | Self::Input(AssemblyError::Unavailable(_)) => true,
+            Self::Send(_) | Self::Input(_) | Self::Mismatch(_) => false,
+        }
+    }
+
     /// Without the names in a mismatch's path, which are the message's.
     pub fn for_span(&self) -> String {
         if let Self::Mismatch(_) = self { "it does not fit the topic's schema".into() } else { self.to_string() }

@@ -5,52 +5,40 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::app::unwritable;
-use crate::engine::{Answer, Failure, Request};
-use crate::payload::{AssemblyError, Reply, SendError};
-use crate::sidecar::publish::{PublishError, Publisher};
-use crate::telemetry::may_log;
+use crate::engine::{Answer, Request};
+use crate::payload::Reply;
+use crate::sidecar::publish::Publisher;
 
 const PAUSE: Duration = Duration::from_millis(500);
 
-/// Encodes the request's replies, and gives its answer with the failures of those that do not fit.
-pub async fn encode(publisher: &Arc<Publisher>, request: &mut Request, answer: Answer) -> Answer {
+/// Encodes the request's replies, and gives its answer with the failures of those that do not fit. What is no fault of a
+/// reply, such as a topic with no schema yet, is given after a pause, with the request unchanged.
+pub async fn encode(publisher: &Arc<Publisher>, request: &mut Request, answer: &Answer) -> Result<Answer, Arc<str>> {
     let mut failures: BTreeMap<_, _> = match answer {
         Answer::Done => BTreeMap::new(),
-        Answer::Partly(failures) => failures.into_iter().collect(),
-        Answer::Failed(_) => return answer,
+        Answer::Partly(failures) => failures.iter().cloned().collect(),
+        Answer::Failed(_) => return Ok(answer.clone()),
     };
-    for (place, parcel) in request.parcels.iter_mut().enumerate() {
-        let Some(replies) = parcel.replies.take().filter(|_| !failures.contains_key(&place)) else { continue };
-        let mut encoded = Vec::new();
-        for reply in &*replies {
-            match encode_one(publisher, reply).await {
-                Ok(reply) => encoded.push(reply),
-                Err(failure) => drop(failures.entry(place).or_insert(failure)),
+    let mut encoded = vec![Vec::new(); request.parcels.len()];
+    for (place, parcel) in request.parcels.iter().enumerate() {
+        let replies = parcel.replies.as_deref().filter(|_| !failures.contains_key(&place)).unwrap_or_default();
+        for Reply { topic, head, body, schema_name } in replies.iter().cloned() {
+            match publisher.encode_for(&topic, schema_name, head, body).await {
+                Ok((head, body)) => encoded[place].push(Reply { topic, head, body, schema_name: None }),
+                Err(error) if error.is_passing() => {
+                    tokio::time::sleep(PAUSE).await;
+                    return Err(error.to_string().into());
+                }
+                Err(error) => drop(failures.entry(place).or_insert(unwritable(error))),
             }
         }
-        parcel.replies = Some(encoded.into());
     }
-    match failures.first_key_value() {
+    for (parcel, own) in request.parcels.iter_mut().zip(encoded) {
+        parcel.replies = (!own.is_empty()).then(|| own.into());
+    }
+    Ok(match failures.first_key_value() {
         None => Answer::Done,
         Some((_, failure)) if request.parcels.len() == 1 => Answer::Failed(failure.clone()),
         Some(_) => Answer::Partly(failures.into_iter().collect()),
-    }
-}
-
-/// A registry that is away, a topic that has no schema yet and a full spill are no fault of the reply, and are waited for.
-async fn encode_one(publisher: &Arc<Publisher>, reply: &Reply) -> Result<Reply, Failure> {
-    use PublishError::{Input, Lookup, Send};
-    loop {
-        let Reply { topic, head, body, schema_name } = reply.clone();
-        match publisher.encode_for(&topic, schema_name, head, body).await {
-            Ok((head, body)) => return Ok(Reply { topic, head, body, schema_name: None }),
-            Err(error @ (Lookup(_) | Send(SendError::Io(_)) | Input(AssemblyError::Unavailable(_)))) => {
-                if may_log("reply not encoded") {
-                    tracing::error!(%topic, %error, "replies wait, since they cannot be encoded (publish.schema)");
-                }
-                tokio::time::sleep(PAUSE).await;
-            }
-            Err(error) => return Err(unwritable(error)),
-        }
-    }
+    })
 }

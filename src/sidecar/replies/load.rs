@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::app::Span;
 use crate::engine::{DeadLetter, Output, PartitionId, Product, Unwritten, Write, Written};
 use crate::kafka::{self, Sending};
-use crate::payload::{AssemblyError, Outgoing, Reply, SendError};
+use crate::payload::{Outgoing, Reply};
 use crate::sidecar::dead_letters::DeadLetters;
 use crate::sidecar::publish::{PublishError, Publisher};
 
@@ -26,8 +26,8 @@ pub(super) struct Load<'a> {
     spans: Vec<(usize, Span)>,
     /// The first failure of each output that has any.
     failures: BTreeMap<usize, Unwritten>,
-    /// How many of those were left out before anything was tried.
-    left_out: usize,
+    /// Those that are not tried, with the reason.
+    left_out: BTreeMap<usize, Unwritten>,
     /// The outputs before this place have had all their records queued.
     queued_to: usize,
     error: Option<Arc<str>>,
@@ -43,7 +43,7 @@ impl<'a> Load<'a> {
             packed: Vec::with_capacity(write.outputs.len()),
             spans: Vec::new(),
             failures: BTreeMap::new(),
-            left_out: 0,
+            left_out: BTreeMap::new(),
             queued_to: 0,
             error: None,
         }
@@ -52,8 +52,7 @@ impl<'a> Load<'a> {
     /// Before `pack`: the others are written without this partition's outputs.
     pub fn leave_out(&mut self, partition: PartitionId, why: &str) {
         let places = self.write.outputs.iter().enumerate().filter(|(_, output)| output.partition == partition);
-        self.failures.extend(places.map(|(place, _)| (place, Unwritten::Failed(why.into()))));
-        self.left_out = self.failures.len();
+        self.left_out.extend(places.map(|(place, _)| (place, Unwritten::Failed(why.into()))));
     }
 
     /// Does all that comes before the first record is sent, which for a large reply takes a while. False if any output fails,
@@ -61,7 +60,7 @@ impl<'a> Load<'a> {
     pub fn pack(&mut self) -> bool {
         for (place, output) in self.write.outputs.iter().enumerate() {
             let packed = match &output.product {
-                _ if self.failures.contains_key(&place) => continue,
+                _ if self.left_out.contains_key(&place) => continue,
                 Product::Replies(replies) => replies.iter().try_for_each(|reply| self.pack_reply(place, reply)),
                 Product::DeadLetter(letter) => self.sending(&self.dead_letters.topic).map(drop).map(|()| {
                     self.packed.push((place, &self.dead_letters.topic, Packed::DeadLetter(letter)));
@@ -97,10 +96,7 @@ impl<'a> Load<'a> {
                 Unwritten::Interrupted
             }
             PublishError::Kafka(error) if self.publisher.producer.learn_from(topic, &error) => Unwritten::Interrupted,
-            PublishError::Kafka(error) if !error.is_too_large() && !error.is_invalid_record() => Unwritten::Failed(why),
-            PublishError::Send(SendError::Io(_)) | PublishError::Input(AssemblyError::Unavailable(_)) => {
-                Unwritten::Failed(why)
-            }
+            error if error.is_passing() => Unwritten::Failed(why),
             _ => Unwritten::Refused(why),
         }
     }
@@ -150,14 +146,19 @@ impl<'a> Load<'a> {
         }
     }
 
+    /// An aborted transaction does not say which topic has gone, so the next write asks about each.
+    pub fn forget_topics(&self) {
+        self.sendings.keys().for_each(|topic| self.publisher.producer.forget(topic));
+    }
+
     /// Whether nothing has failed so far.
     pub fn is_sound(&self) -> bool {
-        self.failures.len() == self.left_out
+        self.failures.is_empty()
     }
 
     /// Whether an output has failed through its own fault or its topic's.
     pub fn has_culprit(&self) -> bool {
-        self.failures.values().filter(|failure| !matches!(failure, Unwritten::Interrupted)).count() > self.left_out
+        self.failures.values().any(|failure| !matches!(failure, Unwritten::Interrupted))
     }
 
     pub fn into_written(self) -> Written {
@@ -167,6 +168,7 @@ impl<'a> Load<'a> {
     /// Only the outputs of the partitions that `is_committed` count as written.
     pub fn into_written_if(mut self, is_committed: impl Fn(PartitionId) -> bool) -> Written {
         let error = self.error.take().filter(|_| !self.has_culprit());
+        self.failures.append(&mut self.left_out);
         let result = |(place, output): (usize, &Output)| match self.failures.remove(&place) {
             Some(failure) => Err(failure),
             None if place < self.queued_to && is_committed(output.partition) => Ok(()),

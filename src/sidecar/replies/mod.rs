@@ -11,10 +11,11 @@ use super::decoder::Decoder;
 use super::publish::Publisher;
 use crate::config::Settings;
 use crate::engine::{Write, Written};
-use crate::kafka::{Connector, Consumer, Membership, Producer};
+use crate::kafka::{Connector, Producer};
 use crate::lock;
 pub(super) use encoding::encode;
 use load::Load;
+pub(super) use transaction::Committer;
 use transaction::Transactions;
 
 pub(super) struct Replies {
@@ -56,13 +57,11 @@ impl Replies {
         }
     }
 
-    /// Blocks. A transaction needs the group's `member`, as it was when the engine made the write.
-    pub fn write(&self, write: &Write, member: Option<(Arc<Consumer>, Membership)>) -> Written {
+    /// Blocks. A transaction needs a `committer`.
+    pub fn write(&self, write: &Write, committer: Option<Committer>) -> Written {
         let mut load = Load::new(&self.publisher, &self.dead_letters, write);
-        match (&self.transactions, member) {
-            (Some(transactions), Some((consumer, membership))) => {
-                lock(transactions).write(load, &consumer.client, &membership)
-            }
+        match (&self.transactions, committer) {
+            (Some(transactions), Some(committer)) => lock(transactions).write(load, &committer),
             (Some(_), None) => Written::interrupted(write),
             (None, _) => {
                 if load.pack() {

@@ -1,13 +1,20 @@
 //! One write as one transaction: its records, then the group's commits, then the end.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::load::Load;
 use crate::engine::{Commit, CommitResult, PartitionId, Written};
-use crate::kafka::{Client, Connector, Error, Membership, Transactor};
+use crate::kafka::{Client, Connector, Consumer, Error, Membership, Transactor};
 use crate::telemetry::may_log;
+
+/// The group's member, as it was when the engine made a write.
+pub struct Committer {
+    /// It is gone once the engine has let go of all partitions.
+    pub consumer: Weak<Consumer>,
+    pub membership: Membership,
+}
 
 pub(super) struct Transactions {
     transactor: Transactor,
@@ -27,10 +34,10 @@ impl Transactions {
         self.transactor.start()
     }
 
-    /// `group` is a client of the group.
-    pub fn write(&mut self, mut load: Load, group: &Client, membership: &Membership) -> Written {
+    pub fn write(&mut self, mut load: Load, committer: &Committer) -> Written {
         let all = &load.write.commits;
-        let unusable = if self.doubts_topics { unusable_topics(all, group) } else { BTreeSet::new() };
+        let asked = committer.consumer.upgrade().filter(|_| self.doubts_topics);
+        let unusable = asked.map(|consumer| unusable_topics(all, &consumer.client)).unwrap_or_default();
         let (impossible, commits): (Vec<_>, Vec<_>) =
             all.iter().partition(|commit| unusable.contains(&commit.topic_partition.topic));
         self.doubts_topics = !impossible.is_empty();
@@ -38,7 +45,7 @@ impl Transactions {
             load.leave_out(commit.partition, "the topic that its message is from is deleted or forbidden");
         }
         let (committed, error) = match !commits.is_empty() && load.pack() {
-            true => self.transact(&mut load, &commits, group, membership),
+            true => self.transact(&mut load, &commits, committer),
             false => Ending::default(),
         };
         // The refusal does not say which ledger it means.
@@ -55,18 +62,21 @@ impl Transactions {
         let error =
             error.filter(|error| !is_routine(error) && !load.has_culprit()).map(|error| error.to_string().into());
         let written = load.into_written_if(|partition| committed.contains(&partition));
-        Written { commits: all.iter().map(result_of).collect(), error: error.or(written.error), ..written }
+        Written { commits: all.iter().map(result_of).collect(), error, ..written }
     }
 
-    fn transact(&mut self, load: &mut Load, commits: &[&Commit], group: &Client, membership: &Membership) -> Ending {
+    fn transact(&mut self, load: &mut Load, commits: &[&Commit], committer: &Committer) -> Ending {
         if let Err(error) = self.transactor.begin(&mut load.sendings()) {
             return (BTreeSet::new(), Some(error));
         }
         load.queue();
-        let error = self.transactor.add_commits(commits, membership).err();
+        let error = self.transactor.add_commits(commits, &committer.membership).err();
         load.flush();
         if error.is_some() || !load.is_sound() {
-            self.doubts_topics |= error.as_ref().is_some_and(|error| !error.is_group_in_use());
+            if !error.as_ref().is_some_and(Error::is_group_in_use) {
+                self.doubts_topics = true;
+                load.forget_topics();
+            }
             self.transactor.abort();
             if load.has_culprit() {
                 // Its client may believe in a topic or a refusal that is no more.
@@ -76,18 +86,21 @@ impl Transactions {
         }
         match self.transactor.commit() {
             Ok(()) => (commits.iter().map(|commit| commit.partition).collect(), None),
-            Err(error) => (self.find_committed(commits, group), Some(error)),
+            Err(error) => (self.find_committed(commits, &committer.consumer), Some(error)),
         }
     }
 
     /// For a transaction whose end is unknown. Writing its replies again might repeat them, and settling them might lose them,
     /// so this waits until the group's commits can be read. The brokers give them only once the transaction has ended.
-    fn find_committed(&mut self, commits: &[&Commit], group: &Client) -> BTreeSet<PartitionId> {
+    fn find_committed(&mut self, commits: &[&Commit], consumer: &Weak<Consumer>) -> BTreeSet<PartitionId> {
         let names: Vec<_> = commits.iter().map(|commit| (*commit.topic_partition).clone()).collect();
         let stored = loop {
             // This ends the transaction now. If it cannot, the coordinator does at its timeout.
             let _hurried = self.transactor.start();
-            match group.committed(&names) {
+            let Some(stored) = consumer.upgrade().map(|consumer| consumer.client.committed(&names)) else {
+                return BTreeSet::new();
+            };
+            match stored {
                 Ok(stored) => break stored,
                 Err(error) if may_log("transaction unknown") => {
                     tracing::warn!(%error, "replies wait until it is known how the last transaction has ended");
