@@ -31,3 +31,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// The start of someone else's text, on one line, for a log or an error.
+fn excerpt(text: &str, max_bytes: usize) -> String {
+    text[..text.floor_char_boundary(max_bytes)].replace(char::is_control, " ")
+}

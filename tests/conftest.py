@@ -6,6 +6,7 @@ import pytest
 
 from harness.app import App
 from harness.kafka import Cluster, Kafka
+from harness.kubernetes import control_plane
 from harness.old_kafka import OldCluster
 from harness.proxy import ProxiedCluster
 from harness.registry import MockRegistry
@@ -72,6 +73,18 @@ def proxied_kafka():
     """Two brokers, of which the second holds nothing. A module that uses `proxy` overrides `kafka` with it."""
     with ProxiedCluster() as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    """A Kubernetes API server."""
+    with control_plane(tmp_path_factory.mktemp("kubernetes")) as plane:
+        yield plane
+
+
+@pytest.fixture
+def namespace(plane):
+    return plane.restricted_namespace()
 
 
 @pytest.fixture

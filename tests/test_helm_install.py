@@ -5,21 +5,10 @@ import re
 import pytest
 import yaml
 
-from harness.kubernetes import ALL_VALUES, CHART, EXAMPLE_VALUES, LIBRARY, MANIFEST, ApiError, HelmError, control_plane
+from harness.kubernetes import ALL_VALUES, CHART, EXAMPLE_VALUES, LIBRARY, MANIFEST, ApiError, HelmError
 from harness.util import ROOT
 
 DISABLED = {"outrigger": {"enabled": False}}
-
-
-@pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    with control_plane(tmp_path_factory.mktemp("kubernetes")) as plane:
-        yield plane
-
-
-@pytest.fixture
-def namespace(plane):
-    return plane.restricted_namespace()
 
 
 def test_the_namespaces_refuse_a_pod_that_is_not_restricted(plane, namespace):

@@ -15,7 +15,7 @@ from harness.kafka import Record, numbered
 from harness.kubernetes import LIBRARY, server
 from harness.util import ROOT, TOOLS, free_port, now_ms, wait_until
 
-BIN = TOOLS / "prometheus" / "usr" / "bin"
+PROMETHEUS = TOOLS / "prometheus" / "bin" / "prometheus"
 ALERTS = LIBRARY / "files" / "alerts.yaml"
 ALERT_TESTS = ROOT / "tests" / "kubernetes" / "alert-tests.yaml"
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
@@ -25,7 +25,7 @@ BY_PARTITION = ("committed_offset", "lag_records", "pending_records", "oldest_pe
 
 
 def promtool(*args, stdin=""):
-    done = subprocess.run([BIN / "promtool", *args], input=stdin, capture_output=True, text=True)
+    done = subprocess.run([TOOLS / "promtool", *args], input=stdin, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -58,7 +58,7 @@ def ask_prometheus(working, tmp_path):
         return None
 
     flags = f"--config.file={config}", f"--storage.tsdb.path={tmp_path}/data", f"--web.listen-address=127.0.0.1:{port}"
-    with server(tmp_path / "prometheus.log", BIN / "prometheus", *flags):
+    with server(tmp_path / "prometheus.log", PROMETHEUS, *flags):
         wait_until(lambda: ask("label/job/values"), "the first scrape", 60)
         yield ask
 

@@ -118,13 +118,14 @@ def test_providers_that_want_the_secret_another_way_work(connect, traffic, user,
 
 def test_tokens_are_renewed(connect, traffic, user, make_endpoint):
     endpoint = make_endpoint()
-    connect("BRIEF", sasl=login(user, endpoint.url, scope="kafka read"))
+    connect("BRIEF", sasl=login(user, endpoint.url, scope="kafka read", audience="https://kafka/"))
     traffic.assert_all_settles()
 
     traffic.flow_for(LIFETIME)
 
     traffic.assert_all_settles()
-    assert all(parse_qs(request.body.decode())["scope"] == ["kafka read"] for request in endpoint.requests)
+    forms = [parse_qs(request.body.decode()) for request in endpoint.requests]
+    assert all((form["scope"], form["audience"]) == (["kafka read"], ["https://kafka/"]) for form in forms)
 
 
 def test_librdkafkas_own_properties_work(connect, traffic, user, make_endpoint):
@@ -159,14 +160,17 @@ def test_an_endpoint_that_is_down_at_the_start_is_tried_again(connect, traffic, 
     traffic.assert_all_settles()
 
 
-@pytest.mark.parametrize("source", ["token_file", "token_url"])
-def test_extensions_reach_the_broker(kafka, topic, connect, user, make_endpoint, tmp_path, source):
+@pytest.mark.parametrize(("source", "form"), [("token_file", "property"), ("token_url", "map"), ("token_url", "text")])
+def test_extensions_reach_the_broker(kafka, topic, connect, user, make_endpoint, tmp_path, source, form):
     (tmp_path / "token").write_text(token(user))
     logins = {
         "token_file": {"mechanism": "OAUTHBEARER", "token_file": tmp_path / "token"},
         "token_url": login(user, make_endpoint().url),
     }
-    properties = {"sasl.oauthbearer.extensions": r"logicalCluster=lkc-1,identityPoolId=pool-a\,pool-b"}
+    text = r"logicalCluster=lkc-1,identityPoolId=pool-a\,pool-b"
+    properties = {"sasl.oauthbearer.extensions": text if form == "property" else None}
+    extensions = {"map": {"logicalCluster": "lkc-1", "identityPoolId": "pool-a,pool-b"}, "text": text}
+    logins[source]["extensions"] = extensions.get(form)
 
     # Only the first connection passes this proxy, and one login is enough to see.
     with Proxy({1: Route(free_port(), kafka.nodes[0].ports["SASL"])}) as proxy:

@@ -205,7 +205,17 @@ def test_an_event_is_written_in_the_kafka_binding(kafka, topic, app, start, repl
         ("json", batch(lambda _: {"replies": [{"id": "other", "value": 1}]}), "no record in the batch"),
         ("json", batch(lambda records: [{"id": records[0]["id"], "value": 1}]), "cannot be read"),
     ],
-    ids=["topic", "tombstone", "endless", "half-an-event", "no-event", "latin-1", "misspelt", "foreign-id", "bare-list"],
+    ids=[
+        "topic",
+        "tombstone",
+        "endless",
+        "half-an-event",
+        "no-event",
+        "latin-1",
+        "misspelt",
+        "foreign-id",
+        "bare-list",
+    ],
 )
 def test_a_reply_that_can_never_be_written_fails_its_message(
     kafka, topic, app, start, replies, dead_letter_topic, form, answer, reason

@@ -137,7 +137,7 @@ def test_variables_that_kubernetes_adds_for_a_service_named_outrigger_are_ignore
         ("admin.listen", "nowhere"),
         ("kafka.topics", []),
         ("kafka.topics", ["^("]),
-        ("kafka.sasl.mechanism", "GSSAPI"),
+        ("kafka.sasl.mechanism", "NTLM"),
         ("payload.chunks.format", "unheard-of"),
         ("payload.chunks.format", {"index_header": "part"}),
         ("publish.level", 10),

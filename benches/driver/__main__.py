@@ -88,7 +88,7 @@ def publish(options: Options, new: Results) -> None:
     if not results.runs:
         return
     results.write(file)
-    text = report.markdown(results)
+    text = report.markdown(results, with_targets=not options.record)
     for name, picture in chart.pictures(results).items():
         ((ROOT / "docs" if options.record else WORK) / name).write_text(picture)
     if options.record:

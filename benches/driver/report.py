@@ -47,9 +47,9 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def markdown(results: Results) -> str:
+def markdown(results: Results, with_targets: bool = True) -> str:
     sections = {
-        "Targets": _targets(results),
+        "Targets": _targets(results) if with_targets else "",
         "Beside the peers": _peers(results),
         "Shapes of work": _shapes(results),
         "Outrigger alone": _cases(results),
@@ -64,10 +64,9 @@ def fill_in(page: Path, text: str) -> None:
 
 
 def _summary(results: Results) -> str:
-    rounds = sorted({len(runs) for contenders in results.runs.values() for runs in contenders.values()})
     faults = results.faults()
     checks = f"Faults: {'; '.join(faults)}." if faults else "No run lost or damaged a message, or broke its order."
-    return f"Machine: {results.machine}. Rounds: {' or '.join(map(str, rounds))}.\n{checks}"
+    return f"Machine: {results.machine}.\n{checks}"
 
 
 def _targets(results: Results) -> str:

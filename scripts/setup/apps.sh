@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Node packages and builds the Go and Java apps that the tests deliver to, under target/tools/apps.
 set -euo pipefail
+source scripts/tools.sh
 
 prefix=$PWD/target/tools/apps
 mkdir -p "$prefix"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs RocketMQ's and Pulsar's compressors, and the program that calls them, into target/tools/codecs.
 set -euo pipefail
+source scripts/tools.sh
 
 codecs=$PWD/target/tools/codecs
 sources=(tests/codecs/pom.xml tests/codecs/Compress.java)

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the tests' Python packages and the jars of a new and an old Apache Kafka under target/tools.
 set -euo pipefail
+source scripts/tools.sh
 
 tools=target/tools
 mkdir -p "$tools"
@@ -25,3 +26,8 @@ install_jars() {
 
 install_jars tests/kafka/pom.xml "$tools/kafka"
 install_jars tests/kafka/old/pom.xml "$tools/old-kafka"
+
+if ! cmp -s tests/kafka/AskingValidator.java "$tools/kafka/validator.java"; then
+  javac -proc:none -Xlint:all,-path -Werror -cp "$tools/kafka/*" -d "$tools/kafka/classes" tests/kafka/AskingValidator.java
+  cp tests/kafka/AskingValidator.java "$tools/kafka/validator.java"
+fi

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs Apicurio Registry and its Java serializers under target/tools/registry.
 set -euo pipefail
+source scripts/tools.sh
 
 prefix=$PWD/target/tools/registry
 sources=(tests/registry/pom.xml tests/registry/Serdes.java)

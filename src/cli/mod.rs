@@ -17,7 +17,7 @@ mod times;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::admin::{Order, send_order};
 use crate::config::{self, LogLevel, Needs, Problems, Settings};
@@ -73,6 +73,11 @@ enum Command {
     Seek(seek::Arguments),
     /// Deliver a stretch of a topic again, outside the group
     Replay(replay::Arguments),
+    /// Print a script that completes commands and options in a shell
+    Completions {
+        /// The shell that will read the script
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
@@ -88,9 +93,13 @@ impl Command {
             Self::DeadLetters(_) | Self::Peek(_) | Self::Seek(_) => Needs::Group,
             Self::Status(arguments) if arguments.group => Needs::Topics,
             Self::Produce(_) => Needs::Brokers,
-            Self::Demo(_) | Self::Status(_) | Self::Pause | Self::Resume | Self::Drain | Self::Skip { .. } => {
-                Needs::Nothing
-            }
+            Self::Demo(_)
+            | Self::Status(_)
+            | Self::Pause
+            | Self::Resume
+            | Self::Drain
+            | Self::Skip { .. }
+            | Self::Completions { .. } => Needs::Nothing,
         }
     }
 
@@ -117,6 +126,7 @@ impl Command {
             Self::Replay(arguments) => return replay::run(&settings, arguments).await,
             Self::Peek(arguments) => return peek::run(&settings, arguments).await,
             Self::Seek(arguments) => return seek::run(&settings, &arguments),
+            Self::Completions { shell } => return print_completions(shell),
             Self::Pause => (Order::Pause, "paused"),
             Self::Resume => (Order::Resume, "resumed"),
             Self::Drain => (Order::Drain, "drained"),
@@ -129,6 +139,13 @@ impl Command {
         send_order(&settings.admin, &order).await?;
         say(done)
     }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The library panics if it cannot write, as on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "outrigger", &mut script);
+    say(String::from_utf8(script)?.trim_end())
 }
 
 /// The exit code: 2 for bad settings, 1 for any other failure.
@@ -149,6 +166,9 @@ pub fn main() -> u8 {
 /// The settings, if they are sound. What is only doubtful about them is logged.
 fn load_settings(file: Option<&Path>, command: &Command) -> Result<Settings, Problems> {
     let (settings, mut problems) = config::load(file, command.needs());
+    if let Some(keytab) = settings.kafka.sasl.keytab_file.as_ref().filter(|_| problems.0.is_empty()) {
+        kafka::use_keytab(keytab);
+    }
     let level = match (settings.log.level, command) {
         // The built-in app fails on purpose, and the summary says so.
         (LogLevel::Info, Command::Demo(arguments)) if arguments.app_url.is_none() => LogLevel::Error,
@@ -180,7 +200,11 @@ fn load_settings(file: Option<&Path>, command: &Command) -> Result<Settings, Pro
 }
 
 fn execute(Arguments { config, command }: Arguments) -> anyhow::Result<()> {
-    let settings = load_settings(config.as_deref(), &command)?;
+    let settings = match command {
+        // A shell runs this at each start, wherever OUTRIGGER_CONFIG points.
+        Command::Completions { .. } => Settings::default(),
+        _ => load_settings(config.as_deref(), &command)?,
+    };
     // Each request in flight takes a file descriptor.
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     let _as_it_was = rustix::process::setrlimit(

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use hyper::header::{HeaderName, HeaderValue};
 
 use super::problems::Problems;
-use super::settings::{App, ChunkSetting, Mechanism, Sasl, Settings, Vendor};
+use super::security;
+use super::settings::{App, ChunkSetting, Settings, Vendor};
 use super::values::{Listen, Secret, Span, TopicPattern};
 
 /// Which of the four required settings a command uses.
@@ -34,24 +35,7 @@ pub(super) fn complete(settings: &mut Settings, problems: &mut Problems) {
     let properties = std::mem::take(&mut kafka.properties);
     kafka.properties.extend(properties.into_iter().map(|(name, value)| (name.replace('_', "."), value)));
     kafka.properties.retain(|_, value| !value.is_empty());
-    kafka.tls.enabled |= kafka.tls.ca_file.is_some() || kafka.tls.cert_file.is_some() || kafka.tls.key_file.is_some();
-    // Tokens are fetched here and not by librdkafka, whose names for these settings work all the same.
-    if kafka.properties.get("sasl.oauthbearer.method").is_some_and(|method| method.eq_ignore_ascii_case("oidc")) {
-        let mut take = |name| kafka.properties.remove(&format!("sasl.oauthbearer.{name}"));
-        take("method");
-        let sasl = &mut kafka.sasl;
-        sasl.mechanism = Some(Mechanism::Oauthbearer);
-        sasl.username = take("client.id").or(sasl.username.take());
-        sasl.password = take("client.secret").as_deref().map(Into::into).or(sasl.password.take());
-        sasl.scope = take("scope").or(sasl.scope.take());
-        sasl.token_url = take("token.endpoint.url")
-            .and_then(|url| {
-                url.parse()
-                    .map_err(|what| problems.add("kafka.properties.sasl.oauthbearer.token.endpoint.url", what))
-                    .ok()
-            })
-            .or(sasl.token_url.take());
-    }
+    security::complete(kafka, problems);
 }
 
 pub(super) fn check(settings: &Settings, needs: Needs, problems: &mut Problems) {
@@ -68,9 +52,7 @@ pub(super) fn check(settings: &Settings, needs: Needs, problems: &mut Problems) 
     let plain_text = |text: &String| !text.contains(char::is_control);
     problems.require(kafka.brokers.iter().all(plain_text), "kafka.brokers", "holds a control character");
     problems.require(plain_text(&kafka.group), "kafka.group", "holds a control character");
-    let paired = kafka.tls.cert_file.is_some() == kafka.tls.key_file.is_some();
-    problems.require(paired, "kafka.tls.key_file", "goes together with kafka.tls.cert_file");
-    check_sasl(&kafka.sasl, problems);
+    security::check(kafka, problems);
     check_app(app, problems);
     check_schemas(settings, problems);
     let spans = [
@@ -137,27 +119,6 @@ fn check_written_topics(settings: &Settings, problems: &mut Problems) {
     }
     let has_replies = !settings.reply.exactly_once || !reply_topics.is_empty();
     problems.require(has_replies, "reply.topic", "is required with reply.exactly_once");
-}
-
-fn check_sasl(sasl: &Sasl, problems: &mut Problems) {
-    let passwords = usize::from(sasl.password.is_some()) + usize::from(sasl.password_file.is_some());
-    let tokens = usize::from(sasl.token_file.is_some()) + usize::from(sasl.token_url.is_some());
-    let Some(mechanism) = sasl.mechanism else {
-        let unused = sasl.username.is_none() && passwords + tokens == 0;
-        return problems.require(unused, "kafka.sasl.mechanism", "is required with the other kafka.sasl settings");
-    };
-    match mechanism {
-        Mechanism::Oauthbearer => problems.require(
-            tokens == 1,
-            "kafka.sasl.token_file",
-            "OAUTHBEARER needs either this or kafka.sasl.token_url",
-        ),
-        _ => problems.require(tokens == 0, "kafka.sasl.mechanism", "must be OAUTHBEARER to use a token"),
-    }
-    if mechanism != Mechanism::Oauthbearer || sasl.token_url.is_some() {
-        problems.require(sasl.username.is_some(), "kafka.sasl.username", "is required");
-        problems.require(passwords == 1, "kafka.sasl.password", "give either this or kafka.sasl.password_file");
-    }
 }
 
 fn check_schemas(Settings { schemas, app, publish, .. }: &Settings, problems: &mut Problems) {

@@ -3,6 +3,7 @@
 mod checks;
 mod conform;
 mod problems;
+mod security;
 mod settings;
 mod sources;
 mod values;

@@ -43,14 +43,22 @@ choices! {
     StartFrom: "lowercase" { Earliest, Latest }
     Protocol: "lowercase" { Classic, Consumer }
     Assignor: "kebab-case" { CooperativeSticky, Range, Roundrobin }
-    Mechanism: "UPPERCASE" {
-        Plain, #[serde(rename = "SCRAM-SHA-256")] Scram256, #[serde(rename = "SCRAM-SHA-512")] Scram512, Oauthbearer
+    Mechanism: "SCREAMING_SNAKE_CASE" {
+        Plain, #[serde(rename = "SCRAM-SHA-256")] Scram256, #[serde(rename = "SCRAM-SHA-512")] Scram512, Oauthbearer,
+        AwsMskIam, AzureWorkloadIdentity, GoogleWorkloadIdentity, Gssapi
     }
     Format: "lowercase" { Raw, Json, Cloudevents }
     Vendor: "lowercase" { Confluent, Apicurio }
     Longs: "lowercase" { Number, String }
     LogLevel: "lowercase" { Error, Warn, Info, Debug, Trace }
     LogFormat: "lowercase" { Text, Json }
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(untagged)]
+pub enum Extensions {
+    Map(BTreeMap<String, String>),
+    Text(String),
 }
 
 /// A choice as the settings spell it.
@@ -109,9 +117,9 @@ sections! {
     }
 
     Tls {
-        /// Reach the brokers by TLS; any of the files turns it on too. Default: off, so records and passwords cross the
-        /// network as they are.
-        enabled: bool,
+        /// Reach the brokers by TLS; any of the files turns it on too. Default: on with a cloud's mechanism; otherwise
+        /// off, so records and passwords cross the network as they are.
+        enabled: Option<bool>,
         /// PEM certificates to trust. Default: the system's, which this file replaces.
         ca_file: Option<PathBuf>,
         /// The client's PEM certificate, for mutual TLS. Default: none. Replacing it makes the sidecar drain and join
@@ -137,8 +145,20 @@ sections! {
         /// For OAUTHBEARER: the OIDC token endpoint, asked with the client credentials grant. Default: none. It is sent
         /// the secret, so use https.
         token_url: Option<Url>,
-        /// The scope to ask the token endpoint for. Default: none, which leaves it to the provider.
+        /// The scope to ask a token endpoint for. Default: none; for Azure, that of the first broker's namespace.
         scope: Option<String>,
+        /// The audience to ask kafka.sasl.token_url for, as Auth0 needs. Default: none.
+        audience: Option<String>,
+        /// Pairs that go to the broker with a token, as a map or as name=value,name=value. Default: none.
+        #[schemars(schema_with = "extensions")]
+        extensions: Option<Extensions>,
+        /// For AWS_MSK_IAM: the cluster's region. Default: that in the first broker's name, or else AWS_REGION.
+        region: Option<String>,
+        /// For AWS_MSK_IAM: a role to assume with the pod's credentials, as for a cluster in another account. Default:
+        /// none.
+        role_arn: Option<String>,
+        /// For GSSAPI: a keytab, whose first principal signs in. Default: none. A new one serves from the next ticket.
+        keytab_file: Option<PathBuf>,
     }
 
     App {
@@ -430,6 +450,27 @@ impl Settings {
     }
 }
 
+impl Tls {
+    pub fn is_on(&self) -> bool {
+        self.enabled == Some(true)
+    }
+}
+
+impl Mechanism {
+    pub fn is_of_a_cloud(self) -> bool {
+        matches!(self, Self::AwsMskIam | Self::AzureWorkloadIdentity | Self::GoogleWorkloadIdentity)
+    }
+
+    pub fn takes_tokens(self) -> bool {
+        self == Self::Oauthbearer || self.is_of_a_cloud()
+    }
+
+    /// The name by which the broker knows it.
+    pub fn on_the_wire(self) -> String {
+        spelling(if self.takes_tokens() { Self::Oauthbearer } else { self })
+    }
+}
+
 impl Route {
     /// False for `reply: none`. Whoever writes `false` means that too, and no topic of that name.
     pub fn has_replies(&self) -> bool {
@@ -469,6 +510,10 @@ fn list<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
 
 fn scalars(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}})
+}
+
+fn extensions(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"anyOf": [scalars(generator), {"type": ["string", "null"]}]})
 }
 
 /// The JSON Schema of the settings file.

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::client::Client;
-use super::oauth::parse_extensions;
-use super::properties::{self, Conf, FIXED, Kind, TOKEN_EXTENSIONS, number, security_protocol, session_timeout};
+use super::properties::{self, Conf, FIXED, Kind, number, security_protocol, session_timeout};
 use super::secrets::Secrets;
-use crate::config::{Kafka, Problems, Protocol, Settings, spelling};
+use super::sign_in::extensions;
+use crate::config::{Kafka, Problems, Protocol, Settings};
 
 const REFUSED: [(&str, &str); 14] = [
     ("message.max.bytes", "each topic's own limit is used"),
@@ -88,8 +88,8 @@ fn check_each_property(settings: &Settings, problems: &mut Problems) {
         kafka.properties.get("isolation.level").is_some_and(|level| level.trim() != "read_committed");
     let sees_commits = !(settings.reply.exactly_once && reads_uncommitted);
     problems.require(sees_commits, &key("isolation.level"), "must be read_committed for reply.exactly_once");
-    if let Some(Err(what)) = kafka.properties.get(TOKEN_EXTENSIONS).map(|text| parse_extensions(text)) {
-        problems.add(key(TOKEN_EXTENSIONS), what);
+    if let Err((key, what)) = extensions(kafka) {
+        problems.add(key, what);
     }
 }
 
@@ -100,13 +100,13 @@ fn protocol_in_use(kafka: &Kafka) -> String {
 /// A property may add to the settings of TLS and SASL, but must not quietly undo them.
 fn check_security(kafka: &Kafka, problems: &mut Problems) {
     let (protocol, key) = (protocol_in_use(kafka), "kafka.properties.security.protocol");
-    problems.require(!kafka.tls.enabled || protocol.ends_with("ssl"), key, "turns off the TLS that kafka.tls asks for");
+    problems.require(!kafka.tls.is_on() || protocol.ends_with("ssl"), key, "turns off the TLS that kafka.tls asks for");
     let logs_in = kafka.sasl.mechanism.is_none() || protocol.starts_with("sasl");
     problems.require(logs_in, key, "turns off the login that kafka.sasl asks for");
     for name in ["sasl.mechanism", "sasl.mechanisms"] {
         let Some(own) = kafka.properties.get(name) else { continue };
         let agrees = match kafka.sasl.mechanism {
-            Some(mechanism) => *own == spelling(mechanism),
+            Some(mechanism) => *own == mechanism.on_the_wire(),
             // Nothing would give it a token.
             None => own != "OAUTHBEARER" || kafka.properties.contains_key("enable.sasl.oauthbearer.unsecure.jwt"),
         };

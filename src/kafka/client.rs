@@ -9,9 +9,9 @@ use std::time::UNIX_EPOCH;
 use rdkafka::bindings as rd;
 
 use super::native::{Code, Error, OK, Owned, Queue, c_string, open, text, with_message};
-use super::oauth::TokenSource;
 use super::properties::{Conf, Kind, Properties};
 use super::secrets::Secrets;
+use super::sign_in::TokenSource;
 use crate::lock;
 use crate::telemetry::may_log;
 
@@ -20,7 +20,7 @@ const HANGS_UP: &str = "a broker is unreachable, or hangs up as it does when it 
 /// What librdkafka's callbacks need, and what is learnt of the cluster on the way.
 pub(super) struct Context {
     secrets: Arc<Secrets>,
-    tokens: Option<TokenSource>,
+    tokens: Option<Arc<TokenSource>>,
     last_trouble: Mutex<Option<String>>,
     /// The brokers that have answered since any connection last failed.
     pub answering: Mutex<HashSet<i32>>,
@@ -54,7 +54,7 @@ impl Client {
         kind: Kind,
         properties: &Properties,
         secrets: Arc<Secrets>,
-        tokens: Option<TokenSource>,
+        tokens: Option<Arc<TokenSource>>,
     ) -> Result<Self, Error> {
         let conf = Conf::empty()?;
         for (name, value) in properties.iter() {
@@ -155,7 +155,7 @@ impl Client {
 fn cause_of(trouble: &str) -> &'static str {
     let trouble = trouble.to_lowercase();
     match () {
-        () if trouble.contains("sasl authentication") || trouble.contains("oauthbearer token") => {
+        () if ["sasl authentication", "oauthbearer token", "gssapi"].iter().any(|words| trouble.contains(words)) => {
             "the login failed (kafka.sasl)"
         }
         () if trouble.contains("handshake") || trouble.contains("certificate") => {

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 
 use super::client::Client;
 use super::native::Error;
-use super::oauth::TokenSource;
 use super::properties::{self, Kind};
 use super::secrets::Secrets;
-use crate::config::{Kafka, Mechanism, Secret, Settings};
+use super::sign_in::TokenSource;
+use crate::config::{Kafka, Secret, Settings};
 use crate::lock;
 
 const LEGACY_KEYSTORE: &str = "if the keystore has old ciphers, as `openssl pkcs12 -legacy` and older keytools write, \
@@ -26,6 +26,7 @@ pub struct Change {
 pub struct Connector {
     settings: Settings,
     secrets: Arc<Secrets>,
+    tokens: Option<Arc<TokenSource>>,
     /// Each with its setting.
     certificates: Vec<(&'static str, PathBuf)>,
     /// The checksums of the password and of the certificates, as last seen.
@@ -41,9 +42,11 @@ impl Connector {
             ("kafka.tls.cert_file", &tls.cert_file),
             ("kafka.tls.key_file", &tls.key_file),
         ];
+        let secrets = Arc::new(Secrets::of(settings));
         let connector = Self {
             settings: settings.clone(),
-            secrets: Arc::new(Secrets::of(settings)),
+            tokens: TokenSource::new(&settings.kafka, secrets.clone()).map(Arc::new),
+            secrets,
             certificates: files.into_iter().filter_map(|(key, path)| Some((key, path.clone()?))).collect(),
             seen: Mutex::default(),
             generation: AtomicU64::new(0),
@@ -100,7 +103,7 @@ impl Connector {
     /// The user and password, for the mechanisms that log in with them.
     fn login(&self) -> Result<Option<(&str, Secret)>, Error> {
         let sasl = &self.settings.kafka.sasl;
-        let user = sasl.username.as_deref().filter(|_| sasl.mechanism != Some(Mechanism::Oauthbearer));
+        let user = sasl.username.as_deref().filter(|_| self.tokens.is_none());
         user.map(|user| Ok((user, self.secrets.password(sasl)?))).transpose()
     }
 
@@ -115,18 +118,17 @@ impl Connector {
         defaults: &[(&str, &str)],
         fixed: &[(&str, &str)],
     ) -> Result<Client, Error> {
-        // OpenSSL's complaint names neither the file nor the cause.
-        for (key, path) in &self.certificates {
+        // The complaints of OpenSSL and Kerberos name neither the file nor the cause.
+        let kafka = &self.settings.kafka;
+        let keytab = kafka.sasl.keytab_file.clone().map(|path| ("kafka.sasl.keytab_file", path));
+        for (key, path) in self.certificates.iter().chain(&keytab) {
             std::fs::File::open(path).map_err(|error| Error::unreadable(key, path, &error))?;
         }
-        let kafka = &self.settings.kafka;
         let mut properties = properties::of_client(&self.settings, kind, defaults, fixed);
         if let Some((user, password)) = self.login()? {
             properties.set_all(&[("sasl.username", user), ("sasl.password", password.expose())]);
         }
-        let uses_tokens = kafka.sasl.mechanism == Some(Mechanism::Oauthbearer);
-        let tokens = uses_tokens.then(|| TokenSource::new(kafka, self.secrets.clone()));
-        Client::new(kind, &properties, self.secrets.clone(), tokens).map_err(|error| {
+        Client::new(kind, &properties, self.secrets.clone(), self.tokens.clone()).map_err(|error| {
             let is_legacy = ["unknown cipher", "unsupported"].iter().any(|words| error.text.contains(words));
             match is_legacy && kafka.properties.contains_key("ssl.keystore.location") {
                 true => Error::new(format!("ssl.keystore.location: {error}; {LEGACY_KEYSTORE}")),

@@ -23,3 +23,13 @@ pub fn ignore_file_size_signal() {
     // SAFETY: ignoring a signal installs no handler.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
 }
+
+/// Has the Kerberos library get its own tickets from this keytab. It takes that from variables alone.
+pub fn use_keytab(keytab: &std::path::Path) {
+    // SAFETY: the command line calls this before any other thread exists.
+    unsafe {
+        std::env::set_var("KRB5_CLIENT_KTNAME", keytab);
+        // The default cache is a file, which needs a writable /tmp and may hold another principal's tickets.
+        std::env::set_var("KRB5CCNAME", "MEMORY:outrigger");
+    }
+}

@@ -3,7 +3,7 @@
 use rdkafka::bindings as rd;
 
 use super::native::{Error, Owned, c_string, with_message};
-use crate::config::{Kafka, Protocol, Settings, spelling};
+use crate::config::{Kafka, Mechanism, Protocol, Settings, spelling};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -101,7 +101,7 @@ pub(super) fn client_id(kafka: &Kafka) -> String {
 
 /// What the settings of TLS and SASL come to, whatever `kafka.properties` says.
 pub(super) fn security_protocol(kafka: &Kafka) -> &'static str {
-    match (kafka.sasl.mechanism.is_some(), kafka.tls.enabled) {
+    match (kafka.sasl.mechanism.is_some(), kafka.tls.is_on()) {
         (false, false) => "plaintext",
         (false, true) => "ssl",
         (true, false) => "sasl_plaintext",
@@ -153,7 +153,11 @@ pub(super) fn of_client(
 fn set_security(properties: &mut Properties, kafka: &Kafka) {
     properties.set("security.protocol", security_protocol(kafka));
     if let Some(mechanism) = kafka.sasl.mechanism {
-        properties.set("sasl.mechanisms", spelling(mechanism));
+        properties.set("sasl.mechanisms", mechanism.on_the_wire());
+    }
+    if kafka.sasl.mechanism == Some(Mechanism::Gssapi) {
+        // The Kerberos library gets its tickets from the keytab, so librdkafka need not run kinit in a shell.
+        properties.set("sasl.kerberos.min.time.before.relogin", 0);
     }
     // The OpenSSL that is built in looks for authorities where no system keeps them, unless its variables say where.
     let has_variable = ["SSL_CERT_FILE", "SSL_CERT_DIR"]

@@ -167,7 +167,7 @@ impl Registry {
                 self.settle(&wanted, Err(format!("the registry has no schema {}", wanted.name())), 0)
             }
             Err(Failure::Unusable(why)) => {
-                let why = why[..why.floor_char_boundary(300)].replace(char::is_control, " ");
+                let why = crate::excerpt(&why, 300);
                 self.settle(&wanted, Err(format!("the schema {} cannot be used: {why}", wanted.name())), 0)
             }
             Err(Failure::Unavailable(error, asked)) => {

@@ -25,7 +25,7 @@ T = TypeVar("T")
 Properties = Mapping[str, Any]
 
 JVM = ["java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
-JAVA = [*JVM, "-cp", f"{TOOLS}/kafka/*"]
+JAVA = [*JVM, "-cp", f"{TOOLS}/kafka/*:{TOOLS}/kafka/classes"]
 CLIENT_DEFAULTS = {"log_level": 0, "reconnect.backoff.max.ms": 500, "retry.backoff.ms": 20}
 
 

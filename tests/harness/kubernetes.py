@@ -207,6 +207,8 @@ def control_plane(directory: Path) -> Iterator[ControlPlane]:
                 "cert-dir": plane.certificate.parent,
                 "token-auth-file": tokens,
                 "authorization-mode": "RBAC",
+                "feature-gates": "MutatingAdmissionPolicy=true",
+                "runtime-config": "admissionregistration.k8s.io/v1beta1=true",
                 "service-cluster-ip-range": "10.0.0.0/24",
                 "service-account-issuer": "outrigger-tests",
                 "service-account-key-file": key,

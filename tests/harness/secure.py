@@ -16,12 +16,15 @@ from typing import Any, NamedTuple
 import pytest
 from confluent_kafka import admin
 
+from harness.app import App
 from harness.kafka import Cluster
 from harness.sidecar import Sidecar
 from harness.util import unique, wait_until
 
 # Passwords that a careless reader turns into numbers, variables, comments, maps or lists.
 PLAIN_USERS = {"alice": "alice-password", "zero": "012345", "float": "1e5", "signs": "a$b#c:d,e"}
+# Those of docs/recipes.md.
+PLAIN_USERS |= {"API_KEY": "api/secret+1", "$ConnectionString": "Endpoint=sb://shop/;SharedAccessKey=a+b="}
 ALICE = {"mechanism": "PLAIN", "username": "alice", "password": PLAIN_USERS["alice"]}
 # On the listener BRIEF, a login holds for this many seconds; then the client must log in again.
 BRIEF_LOGIN = 2
@@ -87,10 +90,14 @@ class SecretVolume:
 
 
 class SecureCluster(Cluster):
-    """A resource is open to all until `restrict` is called on it. The harness itself is a super user."""
+    """A resource is open to all until `restrict` is called on it. The harness itself is a super user.
 
-    def __init__(self, authority: Authority) -> None:
+    On the listener CLOUD, `judge` is asked about each token, and a login lasts as long as it says.
+    """
+
+    def __init__(self, authority: Authority, judge: App) -> None:
         self.authority = authority
+        self.judge = judge
         keystore = authority.directory / "broker.pem"
         keystore.write_text("".join(file.read_text() for file in authority.issue("broker")))
         listeners = {
@@ -99,6 +106,7 @@ class SecureCluster(Cluster):
             "SASL": "SASL_PLAINTEXT",
             "SASLTLS": "SASL_SSL",
             "BRIEF": "SASL_SSL",
+            "CLOUD": "SASL_SSL",
         }
         users = " ".join(f'user_{name}="{password}"' for name, password in PLAIN_USERS.items())
         modules = {
@@ -125,6 +133,13 @@ class SecureCluster(Cluster):
             for listener in ("sasl", "sasltls", "brief"):
                 name = f"listener.name.{listener}.{mechanism}.sasl.jaas.config"
                 properties[name] = f"org.apache.kafka.common.security.{module};"
+        judged = f'org.apache.kafka.common.security.{modules["oauthbearer"]} judge="{judge.url}";'
+        properties |= {
+            "listener.name.cloud.sasl.enabled.mechanisms": "OAUTHBEARER",
+            "listener.name.cloud.oauthbearer.sasl.jaas.config": judged,
+            "listener.name.cloud.oauthbearer.sasl.server.callback.handler.class": "AskingValidator",
+            "listener.name.cloud.oauthbearer.connections.max.reauth.ms": 3_600_000,
+        }
         super().__init__(properties=properties, listeners=listeners)
 
     def settings(self, listener: str, **kafka: Any) -> dict[str, Any]:
@@ -159,7 +174,7 @@ def authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
 
 @pytest.fixture(scope="session")
 def secure_kafka(authority: Authority) -> Iterator[SecureCluster]:
-    with SecureCluster(authority) as cluster:
+    with App() as judge, SecureCluster(authority, judge) as cluster:
         yield cluster
 
 

@@ -54,15 +54,21 @@ def limited(**limits: int) -> list[str]:
 
 
 def launch(
-    *args: object, env: Mapping[str, str] | None = None, wrapper: Sequence[object] = (), **popen: Any
+    *args: object,
+    env: Mapping[str, str] | None = None,
+    wrapper: Sequence[object] = (),
+    binary: Path = BINARY,
+    **popen: Any,
 ) -> subprocess.Popen[bytes]:
     """Starts the binary with no variable but `env`, as in its image: one such as `SSL_CERT_FILE` can hide a fault.
 
     `wrapper` is a command that goes before the binary's. It must `exec` the binary, or signals miss it.
     """
     words, variables = [str(arg) for arg in args], dict(env or {})
+    # No test may reach a cloud's metadata server.
+    variables.setdefault("GCE_METADATA_HOST", "127.0.0.1:1")
     coverage.note(words, variables)
-    return subprocess.Popen([*map(str, wrapper), str(BINARY), *words], env=variables, **popen)
+    return subprocess.Popen([*map(str, wrapper), str(binary), *words], env=variables, **popen)
 
 
 def outrigger(
@@ -73,10 +79,11 @@ def outrigger(
     timeout: float = 60,
     wrapper: Sequence[object] = (),
     cwd: Path | None = None,
+    binary: Path = BINARY,
 ) -> subprocess.CompletedProcess[str]:
     """Runs a command to its end and asserts its exit code, unless `expect` is None."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with launch(*args, env=env, wrapper=wrapper, cwd=cwd, **pipes) as done:
+    with launch(*args, env=env, wrapper=wrapper, binary=binary, cwd=cwd, **pipes) as done:
         try:
             out, err = (text.decode(errors="replace") for text in done.communicate(to_bytes(stdin), timeout))
         finally:
@@ -115,6 +122,7 @@ class Sidecar:
         self.admin_port = free_port()
         self.env = dict(env or {})
         self.wrapper: Sequence[object] = ()
+        self.binary = BINARY
         self.config_file = directory / f"{self.name}.yaml"
         self.log_file = directory / f"{self.name}.log"
         self.log_file.touch()
@@ -143,11 +151,15 @@ class Sidecar:
     def cli(self, *args: object, **options: Any) -> subprocess.CompletedProcess[str]:
         """Runs another command with these settings; the options are those of `outrigger`."""
         env = self.env | options.pop("env", {})
-        return outrigger(*args, "--config", self.config_file, env=env, **{"wrapper": self.wrapper, **options})
+        return outrigger(
+            *args, "--config", self.config_file, env=env, binary=self.binary, **{"wrapper": self.wrapper, **options}
+        )
 
     def spawn(self, *args: object, **popen: Any) -> subprocess.Popen[bytes]:
         """Starts a command with these settings in the background; `close` ends it."""
-        self._spawned.append(launch(*args, "--config", self.config_file, env=self.env, wrapper=self.wrapper, **popen))
+        self._spawned.append(
+            launch(*args, "--config", self.config_file, env=self.env, wrapper=self.wrapper, binary=self.binary, **popen)
+        )
         return self._spawned[-1]
 
     @property

@@ -13,6 +13,8 @@ from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / "target" / "tools"
+os.environ["PATH"] = f"{TOOLS}/languages/bin:{os.environ['PATH']}"
+
 KIB = 1024
 MIB = 1024 * KIB
 

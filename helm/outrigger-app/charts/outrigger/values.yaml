@@ -19,6 +19,7 @@ settings: {}
 #   saslPassword  kafka.sasl.password_file      tlsCa    kafka.tls.ca_file
 #   saslToken     kafka.sasl.token_file         tlsCert  kafka.tls.cert_file
 #   appCa         app.ca_file                   tlsKey   kafka.tls.key_file
+#   saslKeytab    kafka.sasl.keytab_file
 # schemasPassword, schemasToken, schemasCa, schemasCert and schemasKey give the same files under `schemas`.
 secretFiles: {}
 

@@ -18,6 +18,7 @@
 {{- $paths := dict "buffer" (dict "spill_dir" "/var/spool/outrigger") }}
 {{- $settingOf := dict
   "saslPassword" "kafka.sasl.password_file" "saslToken" "kafka.sasl.token_file" "appCa" "app.ca_file"
+  "saslKeytab" "kafka.sasl.keytab_file"
   "tlsCa" "kafka.tls.ca_file" "tlsCert" "kafka.tls.cert_file" "tlsKey" "kafka.tls.key_file"
   "schemasPassword" "schemas.password_file" "schemasToken" "schemas.token_file"
   "schemasCa" "schemas.ca_file" "schemasCert" "schemas.cert_file" "schemasKey" "schemas.key_file" }}

@@ -1,0 +1,144 @@
+# Adds the sidecar to each new pod with the annotation outrigger/settings. See docs/kubernetes.md.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingAdmissionPolicyBinding
+metadata:
+  name: outrigger
+spec:
+  policyName: outrigger
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingAdmissionPolicy
+metadata:
+  name: outrigger
+spec:
+  failurePolicy: Fail
+  reinvocationPolicy: Never
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  matchConditions:
+    - name: has-settings
+      expression: object.metadata.?annotations['outrigger/settings'].hasValue()
+    - name: has-no-sidecar-yet
+      expression: object.spec.?initContainers.orValue([]).all(container, container.name != 'outrigger')
+
+  variables:
+    # Put your image here.
+    - name: image
+      expression: object.metadata.annotations[?'outrigger/image'].orValue('outrigger:0.1.0')
+    - name: appName
+      expression: object.metadata.annotations[?'outrigger/container'].orValue(object.spec.containers[0].name)
+    # A name that no container has is looked up in a map, so that the error quotes it.
+    - name: appIndex
+      expression: >-
+        object.spec.containers.transformMapEntry(index, container, {container.name: index})[variables.appName]
+    - name: app
+      expression: object.spec.containers[variables.appIndex]
+    - name: appCommand
+      expression: variables.app.?lifecycle.preStop.exec.command.orValue([]).join(' ')
+    # How long to wait at least, or '' if the app's own preStop hook does more than sleep.
+    - name: seconds
+      expression: >-
+        !variables.app.?lifecycle.preStop.hasValue() ? '5'
+        : has(variables.app.lifecycle.preStop.sleep) ? string(variables.app.lifecycle.preStop.sleep.seconds)
+        : variables.appCommand.matches(r'^([a-z/]*sh -c )?([a-z/]*/)?sleep [0-9]+s?\s*$') ? variables.appCommand.find('[0-9]+')
+        : ''
+
+  mutations:
+    # The sidecar goes after the other init containers, so that a mesh's proxy outlives it.
+    # CEL wants the values of a map to have one type, and dyn() gives them that.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: |
+          (has(object.spec.initContainers) ? [] : [JSONPatch{op: 'add', path: '/spec/initContainers', value: []}]) +
+          (has(object.spec.volumes) ? [] : [JSONPatch{op: 'add', path: '/spec/volumes', value: []}]) +
+          [
+            JSONPatch{op: 'add', path: '/spec/initContainers/-', value: {
+              'name': dyn('outrigger'),
+              'image': dyn(variables.image),
+              'restartPolicy': dyn('Always'),
+              'env': dyn([
+                {'name': 'OUTRIGGER_CONFIG', 'value': '/etc/outrigger/settings/outrigger.yaml'},
+                {'name': 'OUTRIGGER__BUFFER__SPILL_DIR', 'value': '/var/spool/outrigger'}
+              ]),
+              'ports': dyn([{'name': dyn('outrigger'), 'containerPort': dyn(9464)}]),
+              'startupProbe': dyn({
+                'httpGet': dyn({'path': '/livez', 'port': 'outrigger'}),
+                'periodSeconds': dyn(1),
+                'failureThreshold': dyn(60)
+              }),
+              'livenessProbe': dyn({
+                'httpGet': dyn({'path': '/livez', 'port': 'outrigger'}),
+                'timeoutSeconds': dyn(5),
+                'failureThreshold': dyn(6)
+              }),
+              'lifecycle': dyn({'preStop': {'exec': {'command': ['/usr/local/bin/outrigger', 'drain']}}}),
+              'terminationMessagePolicy': dyn('FallbackToLogsOnError'),
+              'resources': dyn({
+                'requests': {'cpu': '50m', 'memory': '64Mi', 'ephemeral-storage': '4506Mi'},
+                'limits': {'memory': '256Mi'}
+              }),
+              'securityContext': dyn({
+                'runAsNonRoot': dyn(true),
+                'readOnlyRootFilesystem': dyn(true),
+                'allowPrivilegeEscalation': dyn(false),
+                'capabilities': dyn({'drop': ['ALL']}),
+                'seccompProfile': dyn({'type': 'RuntimeDefault'})
+              }),
+              'volumeMounts': dyn([
+                {'name': dyn('outrigger-settings'), 'mountPath': dyn('/etc/outrigger/settings'), 'readOnly': dyn(true)},
+                {'name': dyn('outrigger-spill'), 'mountPath': dyn('/var/spool/outrigger')}
+              ])
+            }},
+            JSONPatch{op: 'add', path: '/spec/volumes/-', value: {
+              'name': dyn('outrigger-settings'),
+              'downwardAPI': dyn({'items': [{
+                'path': dyn('outrigger.yaml'),
+                'fieldRef': dyn({'fieldPath': "metadata.annotations['outrigger/settings']"})
+              }]})
+            }},
+            JSONPatch{op: 'add', path: '/spec/volumes/-', value: {
+              'name': dyn('outrigger-spill'),
+              'emptyDir': dyn({'sizeLimit': '4506Mi'})
+            }}
+          ]
+
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: |
+          !('outrigger/secret' in object.metadata.annotations) ? [] : [
+            JSONPatch{op: 'add', path: '/spec/volumes/-', value: {
+              'name': dyn('outrigger-secrets'),
+              'secret': dyn({'secretName': object.metadata.annotations['outrigger/secret']})
+            }},
+            JSONPatch{
+              op: 'add',
+              path: '/spec/initContainers/' + string(size(object.spec.initContainers) - 1) + '/volumeMounts/-',
+              value: {'name': dyn('outrigger-secrets'), 'mountPath': dyn('/etc/outrigger/secrets'), 'readOnly': dyn(true)}
+            }
+          ]
+
+    # The app's hook holds back its SIGTERM until the sidecar has drained.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: |
+          variables.seconds == '' ? [] :
+          (has(variables.app.lifecycle) ? [] : [
+            JSONPatch{op: 'add', path: '/spec/containers/' + string(variables.appIndex) + '/lifecycle', value: {}}
+          ]) + [
+            JSONPatch{
+              op: 'add',
+              path: '/spec/containers/' + string(variables.appIndex) + '/lifecycle/preStop',
+              value: {'httpGet': {'path': dyn('/drained?min=' + variables.seconds + 's'), 'port': dyn(9464)}}
+            }
+          ]
+
+    # The drain takes up to 35 s by default, and the last commit 5 s. The app keeps the time that it had.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: |
+          [JSONPatch{
+            op: 'add',
+            path: '/spec/terminationGracePeriodSeconds',
+            value: object.spec.?terminationGracePeriodSeconds.orValue(30) + 40
+          }]

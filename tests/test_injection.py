@@ -1,0 +1,185 @@
+"""The kustomize component and the admission policy on a real API server, under restricted pod security."""
+
+import copy
+import os
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from harness.kubernetes import BIN, MANIFEST, ApiError
+from harness.sidecar import outrigger
+from harness.util import ROOT, unique, wait_until
+
+MANUAL = (ROOT / "docs" / "kubernetes.md").read_text()
+WAIT = {"httpGet": {"path": "/drained?min=5s", "port": 9464, "scheme": "HTTP"}}
+OWN_HOOKS = {"preStop": {"exec": {"command": ["nginx", "-s", "quit"]}}, "postStart": {"sleep": {"seconds": 1}}}
+RESTRICTED = {
+    "runAsNonRoot": True,
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+
+
+def documented(file_name):
+    return yaml.safe_load(re.search(rf"```yaml\n# {re.escape(file_name)}\n(.*?)```", MANUAL, re.DOTALL)[1])
+
+
+def container(name, **more):
+    return {"name": name, "image": name, "securityContext": RESTRICTED, **more}
+
+
+def deployment(**app):
+    """That of the manual, with an app that meets the standard."""
+    made = documented("deployment.yaml")
+    made["spec"]["template"]["spec"]["containers"][0] |= {"securityContext": RESTRICTED, **app}
+    return made
+
+
+def kustomize(directory, *deployments):
+    kustomization = documented("kustomization.yaml")
+    kustomization["components"] = [os.path.relpath(ROOT / "deploy" / "kustomize", directory)]
+    (directory / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
+    (directory / "deployment.yaml").write_text(yaml.safe_dump_all(deployments))
+    done = subprocess.run([BIN / "kustomize", "build", directory], capture_output=True, text=True)
+    return list(yaml.safe_load_all(done.stdout)), done.stderr
+
+
+def pod_of(plane, namespace, made):
+    plane.call(f"/apis/apps/v1/namespaces/{namespace}/deployments?fieldValidation=Strict", made)
+    return plane.wait_pods(namespace, 1)[0]
+
+
+def assert_has_a_sound_sidecar(pod, tmp_path):
+    (sidecar,) = (each for each in pod["spec"]["initContainers"] if each["name"] == "outrigger")
+    (reference,) = yaml.safe_load(MANIFEST.read_text())["spec"]["template"]["spec"]["initContainers"]
+    assert all(sidecar[field] == reference[field] for field in ("restartPolicy", "lifecycle", "resources"))
+    assert all(sidecar[probe]["httpGet"]["path"] == "/livez" for probe in ("startupProbe", "livenessProbe"))
+
+    # As the kubelet would, with the test's folder for the container's root.
+    volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
+    for mount in sidecar["volumeMounts"]:
+        folder = tmp_path / mount["mountPath"].lstrip("/")
+        folder.mkdir(parents=True)
+        for item in volumes[mount["name"]].get("downwardAPI", {}).get("items", []):
+            annotation = re.fullmatch(r"metadata.annotations\['(.*)'\]", item["fieldRef"]["fieldPath"])[1]
+            (folder / item["path"]).write_text(pod["metadata"]["annotations"][annotation])
+    env = {variable["name"]: f"{tmp_path}{variable['value']}" for variable in sidecar["env"]}
+    settings = yaml.safe_load(outrigger("check", env=env).stdout)
+    assert settings["kafka"]["topics"] == ["orders"] and os.path.isdir(settings["buffer"]["spill_dir"])
+
+
+@pytest.fixture(scope="module")
+def policy(plane):
+    """This API server knows the policy as a beta."""
+    for document in yaml.safe_load_all((ROOT / "deploy" / "policy.yaml").read_text()):
+        document["apiVersion"] += "beta1"
+        plural = {"MutatingAdmissionPolicy": "policies"}.get(document["kind"], "policybindings")
+        plane.call(f"/apis/{document['apiVersion']}/mutatingadmission{plural}?fieldValidation=Strict", document)
+    namespace = plane.restricted_namespace()
+
+    def admit(annotations=None, **spec):
+        template = deployment()["spec"]["template"]
+        template["metadata"]["annotations"] |= annotations or {}
+        pod = {
+            "metadata": template["metadata"] | {"name": unique("pod")},
+            "spec": {"containers": [container("app")]} | spec,
+        }
+        pod["metadata"]["annotations"] = {name: text for name, text in pod["metadata"]["annotations"].items() if text}
+        return plane.call(f"/api/v1/namespaces/{namespace}/pods?dryRun=All", pod)
+
+    wait_until(lambda: "initContainers" in admit()["spec"], "the policy to take effect", 60)
+    return admit
+
+
+def test_the_component_makes_a_valid_pod_and_leaves_other_deployments_alone(plane, namespace, tmp_path):
+    labelled, other = deployment(), deployment()
+    labelled["spec"]["template"]["spec"] |= {
+        "initContainers": [container("migrate")],
+        "volumes": [{"name": "cache", "emptyDir": {}}],
+    }
+    other["metadata"] = {"name": "other"}
+
+    built, _ = kustomize(tmp_path, labelled, copy.deepcopy(other))
+
+    assert built[1] == other
+    pod = pod_of(plane, namespace, built[0])
+    assert_has_a_sound_sidecar(pod, tmp_path)
+    assert {each["name"]: each["image"] for each in pod["spec"]["initContainers"]} == {
+        "migrate": "migrate",
+        "outrigger": "registry.example.com/outrigger:0.1.0",
+    }
+    assert pod["spec"]["containers"][0]["lifecycle"] == {"preStop": WAIT}
+    assert "cache" in [volume["name"] for volume in pod["spec"]["volumes"]]
+
+
+def test_the_component_refuses_to_replace_an_apps_hook_and_keeps_it_when_told(plane, namespace, tmp_path):
+    hooked = deployment(lifecycle=OWN_HOOKS)
+    built, error = kustomize(tmp_path, hooked)
+    assert built == [] and re.search(r"`(testing value .*?)`", MANUAL)[1] in error
+
+    hooked["metadata"]["labels"]["outrigger/own-hook"] = "true"
+    pod = pod_of(plane, namespace, kustomize(tmp_path, hooked)[0][0])
+
+    assert_has_a_sound_sidecar(pod, tmp_path)
+    assert pod["spec"]["containers"][0]["lifecycle"] == OWN_HOOKS
+
+
+def test_the_policy_makes_a_valid_pod_of_a_deployment(plane, namespace, policy, tmp_path):
+    made = deployment()
+    del made["spec"]["template"]["spec"]["terminationGracePeriodSeconds"]
+
+    pod = pod_of(plane, namespace, made)
+
+    assert_has_a_sound_sidecar(pod, tmp_path)
+    assert pod["spec"]["containers"][0]["lifecycle"] == {"preStop": WAIT}
+    assert pod["spec"]["terminationGracePeriodSeconds"] == 70
+
+
+@pytest.mark.parametrize(
+    ("hook", "seconds"),
+    [
+        (None, 5),
+        ({"sleep": {"seconds": 12}}, 12),
+        ({"exec": {"command": ["sleep", "20"]}}, 20),
+        ({"exec": {"command": ["/bin/sh", "-c", "/usr/bin/sleep 15s\n"]}}, 15),
+        ({"exec": {"command": ["sh", "-c", "sleep 5; nginx -s quit"]}}, None),
+        ({"httpGet": {"path": "/quit", "port": 8080, "scheme": "HTTP"}}, None),
+    ],
+)
+def test_the_policy_takes_over_a_hook_that_only_sleeps_and_keeps_any_other(policy, hook, seconds):
+    lifecycle = OWN_HOOKS | {"preStop": hook}
+
+    (app,) = policy(containers=[container("app", lifecycle=lifecycle)])["spec"]["containers"]
+
+    waits = {"httpGet": WAIT["httpGet"] | {"path": f"/drained?min={seconds}s"}}
+    assert app["lifecycle"] == OWN_HOOKS | {"preStop": waits if seconds else hook}
+
+
+def test_the_policys_annotations_name_the_app_the_image_and_a_secret(policy, tmp_path):
+    annotations = {"outrigger/container": "app", "outrigger/image": "mine:2", "outrigger/secret": "kafka-login"}
+    containers = [container("logger"), container("app")]
+
+    pod = policy(
+        annotations, containers=containers, initContainers=[container("mesh")], terminationGracePeriodSeconds=300
+    )
+
+    assert_has_a_sound_sidecar(pod, tmp_path)
+    mesh, sidecar = pod["spec"]["initContainers"]
+    assert (mesh["name"], sidecar["image"], pod["spec"]["terminationGracePeriodSeconds"]) == ("mesh", "mine:2", 340)
+    assert [each.get("lifecycle") for each in pod["spec"]["containers"]] == [None, {"preStop": WAIT}]
+    (secret,) = (volume for volume in pod["spec"]["volumes"] if "secret" in volume)
+    assert secret["secret"]["secretName"] == "kafka-login"
+    assert {"name": secret["name"], "mountPath": "/etc/outrigger/secrets", "readOnly": True} in sidecar["volumeMounts"]
+    with pytest.raises(ApiError, match="no such key: ap"):
+        policy({"outrigger/container": "ap"})
+
+
+def test_the_policy_leaves_alone_a_pod_without_settings_or_with_a_sidecar(policy):
+    assert "initContainers" not in policy({"outrigger/settings": None})["spec"]
+
+    pod = policy(initContainers=[container("outrigger")])
+
+    assert len(pod["spec"]["initContainers"]) == 1 and "lifecycle" not in pod["spec"]["containers"][0]
