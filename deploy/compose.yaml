@@ -21,9 +21,9 @@ services:
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: "0"
     healthcheck:
       test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "kafka:29092", --list]
-      interval: 10s
-      timeout: 30s
-      start_period: 60s
+      start_period: 2m
+      start_interval: 2s
+      interval: 10m
 
   topics:
     image: apache/kafka:4.4.0
@@ -36,7 +36,7 @@ services:
           /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:29092 --create --if-not-exists --topic $$topic --partitions 3
         done
 
-  # Put your own app here.
+  # Put your own app here. Restart it with `docker compose restart app`, which restarts the sidecar too.
   app:
     image: node:22-alpine
     init: true

@@ -26,6 +26,15 @@ spec:
     # Put your image here.
     - name: image
       expression: object.metadata.annotations[?'outrigger/image'].orValue('outrigger:0.1.0')
+    - name: port
+      expression: int(object.metadata.annotations[?'outrigger/port'].orValue('9464'))
+    # buffer.spill_size (4 GiB by default) and a tenth more.
+    - name: disk
+      expression: object.metadata.annotations[?'outrigger/disk'].orValue('4506Mi')
+    - name: memory
+      expression: object.metadata.annotations[?'outrigger/memory-limit'].orValue('256Mi')
+    - name: cpu
+      expression: object.metadata.annotations[?'outrigger/cpu-limit'].orValue('')
     - name: appName
       expression: object.metadata.annotations[?'outrigger/container'].orValue(object.spec.containers[0].name)
     # A name that no container has is looked up in a map, so that the error quotes it.
@@ -41,7 +50,8 @@ spec:
       expression: >-
         !variables.app.?lifecycle.preStop.hasValue() ? '5'
         : has(variables.app.lifecycle.preStop.sleep) ? string(variables.app.lifecycle.preStop.sleep.seconds)
-        : variables.appCommand.matches(r'^([a-z/]*sh -c )?([a-z/]*/)?sleep [0-9]+s?\s*$') ? variables.appCommand.find('[0-9]+')
+        : variables.appCommand.matches(r'^([a-z/]*sh -[a-z]*c )?([a-z/]*/)?sleep [0-9]+(\.[0-9]+)?s?;?\s*$')
+        ? variables.appCommand.find('[0-9.]+')
         : ''
 
   mutations:
@@ -59,9 +69,10 @@ spec:
               'restartPolicy': dyn('Always'),
               'env': dyn([
                 {'name': 'OUTRIGGER_CONFIG', 'value': '/etc/outrigger/settings/outrigger.yaml'},
+                {'name': 'OUTRIGGER__ADMIN__LISTEN', 'value': '[::]:' + string(variables.port)},
                 {'name': 'OUTRIGGER__BUFFER__SPILL_DIR', 'value': '/var/spool/outrigger'}
               ]),
-              'ports': dyn([{'name': dyn('outrigger'), 'containerPort': dyn(9464)}]),
+              'ports': dyn([{'name': dyn('outrigger'), 'containerPort': dyn(variables.port)}]),
               'startupProbe': dyn({
                 'httpGet': dyn({'path': '/livez', 'port': 'outrigger'}),
                 'periodSeconds': dyn(1),
@@ -75,11 +86,12 @@ spec:
               'lifecycle': dyn({'preStop': {'exec': {'command': ['/usr/local/bin/outrigger', 'drain']}}}),
               'terminationMessagePolicy': dyn('FallbackToLogsOnError'),
               'resources': dyn({
-                'requests': {'cpu': '50m', 'memory': '64Mi', 'ephemeral-storage': '4506Mi'},
-                'limits': {'memory': '256Mi'}
+                'requests': dyn({'cpu': '50m', 'memory': '64Mi', 'ephemeral-storage': string(variables.disk)}),
+                'limits': dyn(variables.cpu == '' ? {'memory': variables.memory} : {'memory': variables.memory, 'cpu': variables.cpu})
               }),
               'securityContext': dyn({
                 'runAsNonRoot': dyn(true),
+                'runAsUser': dyn(65532), // OpenShift picks its own: remove this line there
                 'readOnlyRootFilesystem': dyn(true),
                 'allowPrivilegeEscalation': dyn(false),
                 'capabilities': dyn({'drop': ['ALL']}),
@@ -99,7 +111,7 @@ spec:
             }},
             JSONPatch{op: 'add', path: '/spec/volumes/-', value: {
               'name': dyn('outrigger-spill'),
-              'emptyDir': dyn({'sizeLimit': '4506Mi'})
+              'emptyDir': dyn({'sizeLimit': variables.disk})
             }}
           ]
 
@@ -129,7 +141,7 @@ spec:
             JSONPatch{
               op: 'add',
               path: '/spec/containers/' + string(variables.appIndex) + '/lifecycle/preStop',
-              value: {'httpGet': {'path': dyn('/drained?min=' + variables.seconds + 's'), 'port': dyn(9464)}}
+              value: {'httpGet': {'path': dyn('/drained?min=' + variables.seconds + 's'), 'port': dyn(variables.port)}}
             }
           ]
 

@@ -36,7 +36,7 @@ impl Intake {
         let Incoming { record, leader_epoch, is_readable } = incoming;
         let offset = record.offset;
         let View { record, original_place, is_passed_over, rest } = View::of(self.replay.as_ref(), source, record);
-        let TopicPartition { topic, partition } = original_place.as_deref().unwrap_or(source);
+        let place @ TopicPartition { topic, partition } = original_place.as_deref().unwrap_or(source);
         let format = &self.assembler.format;
         let chunk = match is_readable {
             true => format.parse(&record),
@@ -53,7 +53,7 @@ impl Intake {
         let is_plain = is_whole && !self.transcoder.as_ref().zip(route).is_some_and(has_schema);
         if route.is_none() && !is_passed_over {
             tracing::debug!(
-                id = format!("{topic}/{partition}/{}", record.offset),
+                id = %place.at(record.offset),
                 topic = &**topic,
                 partition,
                 offset = record.offset,

@@ -3,11 +3,12 @@
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from urllib.parse import quote
 
 import pytest
 
-from harness.app import Answer
+from harness.app import HANG, Answer
 from harness.check import failed_check
 from harness.clouds import (
     OTHER_ROLE,
@@ -162,6 +163,53 @@ def test_all_clients_of_a_sidecar_share_one_token(traffic, make_cloud, sign_in, 
     assert len([request for request in cloud.server.requests if not request.path.endswith("/email")]) == 1
 
 
+def test_a_command_asks_for_one_token(kafka, topic, make_cloud, sign_in):
+    azure = make_cloud(Azure)
+    kafka.produce(topic, numbered(1))
+
+    assert '{"n":0}' in sign_in(azure, start=False).cli("peek").stdout
+    assert len(azure.server.requests) == 1
+
+
+def test_the_old_token_serves_while_its_renewal_fails(traffic, make_cloud, sign_in):
+    azure = make_cloud(Azure)
+    # The broker takes it for an hour all the same, so a slow machine changes nothing.
+    azure.lifetime, azure.check = 15, lambda _: (azure.user, time.time() + 3600)
+    running = sign_in(azure)
+    traffic.assert_all_settles()
+
+    azure.refusal = Answer(503)
+    running.wait_log("503")
+
+    traffic.assert_all_settles()
+
+
+def test_a_token_that_the_broker_refuses_is_tried_gently_and_replaced(kafka, traffic, make_cloud, sign_in):
+    google = make_cloud(Google)
+    kafka.judge.handler, before = lambda _: Answer(401), len(kafka.judge.requests)
+    running = sign_in(google)
+    running.wait_log("renewed early", google.email)
+    wait_until(lambda: len(google.issued) > 1, "a second token")
+
+    # Each of its two clients tries at about 0, 1, 2, 4 and 8 s, and then every 10 s.
+    logins = kafka.judge.requests[before:]
+    assert len(logins) <= 2 * (6 + (logins[-1].received_at - logins[0].received_at) / 10)
+    del google.issued[next(iter(google.issued))]
+    kafka.judge.handler = google.judge
+    traffic.assert_all_settles()
+
+
+def test_check_waits_for_a_slow_token_and_names_an_endpoint_that_hangs(make_cloud, sign_in):
+    azure = make_cloud(Azure)
+    settings = sign_in(azure, start=False)
+    azure.server.handler = lambda request: replace(azure.answer(request), delay=6)
+    settings.cli("check", "--connect")
+
+    azure.server.handler = lambda _: HANG
+
+    assert "asking microsoft entra" in failed_check(settings)
+
+
 def test_a_refusal_is_logged_and_retried_gently_until_it_ends(traffic, make_cloud, sign_in):
     aws = make_cloud(Aws)
     aws.refusal = sts_error("AccessDenied", "Not authorized to perform sts:AssumeRoleWithWebIdentity")
@@ -179,6 +227,18 @@ FAILURES = {
     "no-token-file": (Aws, {"AWS_WEB_IDENTITY_TOKEN_FILE": "/no/token"}, None, ["irsa", "/no/token"]),
     "half-the-keys": (Aws, {"AWS_ACCESS_KEY_ID": "AKIAKEYS"}, None, ["aws_secret_access_key is not"]),
     "sts-is-down": (Aws, {"AWS_ENDPOINT_URL_STS": "http://127.0.0.1:1"}, None, ["irsa", "127.0.0.1:1", "refused"]),
+    "no-sts-for-the-role": (
+        Aws,
+        {
+            "AWS_ACCESS_KEY_ID": "AKIAKEYS",
+            "AWS_SECRET_ACCESS_KEY": "secret",
+            "AWS_ENDPOINT_URL_STS": "http://127.0.0.1:1",
+            "OUTRIGGER__KAFKA__SASL__ROLE_ARN": OTHER_ROLE,
+        },
+        None,
+        ["assuming", "127.0.0.1:1", "refused"],
+    ),
+    "empty-token-file": (Azure, {"AZURE_FEDERATED_TOKEN_FILE": "/dev/null"}, None, ["is empty"]),
     "no-label": (Azure, {"AZURE_FEDERATED_TOKEN_FILE": ""}, None, ["azure.workload.identity/use"]),
     "entra-refuses": (
         Azure,
@@ -293,3 +353,13 @@ def test_the_systems_authorities_suffice(authority, kafka, topic, make_cloud):
 )
 def test_settings_that_do_not_go_together_are_refused(sidecar, sasl, words):
     assert words in sidecar(start=False, kafka={"sasl": sasl}).cli("check", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "name", "value"),
+    [("AZURE_WORKLOAD_IDENTITY", "sasl.oauthbearer.method", "oidc"), ("GSSAPI", "sasl.kerberos.principal", "orders")],
+)
+def test_a_property_that_the_mechanism_would_not_follow_is_refused(sidecar, mechanism, name, value):
+    settings = sidecar(start=False, kafka={"sasl": {"mechanism": mechanism}, "properties": {name: value}})
+
+    assert f"kafka.properties.{name}" in settings.cli("check", expect=2).stderr

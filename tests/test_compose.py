@@ -23,10 +23,13 @@ class ComposeCluster(Cluster):
                 text = text.replace(f"{host}{given}", f"{'//' * (host == '//:')}127.0.0.1:{ports[listener]}")
         return text
 
+    def _make_offsets_topic(self):
+        """As on a laptop, the first command finds no group coordinator."""
+
     def _server_properties(self, node):
         variables = SERVICES["kafka"]["environment"].items()
         given = {name.removeprefix("KAFKA_").lower().replace("_", "."): self.local(text) for name, text in variables}
-        return given | {"log.dirs": node.directory / "data", "offsets.topic.num.partitions": 1}
+        return given | {"log.dirs": node.directory / "data"}
 
 
 def test_a_message_reaches_the_example_app_and_a_bad_one_becomes_a_dead_letter(tmp_path):
@@ -44,6 +47,7 @@ def test_a_message_reaches_the_example_app_and_a_bad_one_becomes_a_dead_letter(t
 
         env = {name: kafka.local(text) for name, text in SERVICES["outrigger"]["environment"].items()}
         env |= {"OUTRIGGER__APP__URL": app.url, "OUTRIGGER__ADMIN__LISTEN": f"127.0.0.1:{free_port()}"}
+        outrigger("check", "--connect", env=env)
         outrigger("produce", "--topic", "orders", "--lines", env=env, stdin='{"item":"tea"}\nno JSON\n')
         with launch("run", env=env) as sidecar:
             try:

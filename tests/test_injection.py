@@ -66,7 +66,7 @@ def assert_has_a_sound_sidecar(pod, tmp_path):
         for item in volumes[mount["name"]].get("downwardAPI", {}).get("items", []):
             annotation = re.fullmatch(r"metadata.annotations\['(.*)'\]", item["fieldRef"]["fieldPath"])[1]
             (folder / item["path"]).write_text(pod["metadata"]["annotations"][annotation])
-    env = {variable["name"]: f"{tmp_path}{variable['value']}" for variable in sidecar["env"]}
+    env = {variable["name"]: re.sub("^/", f"{tmp_path}/", variable["value"]) for variable in sidecar["env"]}
     settings = yaml.safe_load(outrigger("check", env=env).stdout)
     assert settings["kafka"]["topics"] == ["orders"] and os.path.isdir(settings["buffer"]["spill_dir"])
 
@@ -97,28 +97,34 @@ def policy(plane):
 def test_the_component_makes_a_valid_pod_and_leaves_other_deployments_alone(plane, namespace, tmp_path):
     labelled, other = deployment(), deployment()
     labelled["spec"]["template"]["spec"] |= {
-        "initContainers": [container("migrate")],
+        "initContainers": [container("mesh", restartPolicy="Always")],
         "volumes": [{"name": "cache", "emptyDir": {}}],
     }
+    started = {"postStart": OWN_HOOKS["postStart"]}
+    labelled["spec"]["template"]["spec"]["containers"].insert(0, container("logger", lifecycle=started))
     other["metadata"] = {"name": "other"}
 
     built, _ = kustomize(tmp_path, labelled, copy.deepcopy(other))
 
-    assert built[1] == other
+    assert built[1:] == [other]
     pod = pod_of(plane, namespace, built[0])
     assert_has_a_sound_sidecar(pod, tmp_path)
-    assert {each["name"]: each["image"] for each in pod["spec"]["initContainers"]} == {
-        "migrate": "migrate",
-        "outrigger": "registry.example.com/outrigger:0.1.0",
-    }
-    assert pod["spec"]["containers"][0]["lifecycle"] == {"preStop": WAIT}
+    assert [each["image"] for each in pod["spec"]["initContainers"]] == ["mesh", "registry.example.com/outrigger:0.1.0"]
+    assert [each["lifecycle"] for each in pod["spec"]["containers"]] == [started | {"preStop": WAIT}, {"preStop": WAIT}]
     assert "cache" in [volume["name"] for volume in pod["spec"]["volumes"]]
 
 
-def test_the_component_refuses_to_replace_an_apps_hook_and_keeps_it_when_told(plane, namespace, tmp_path):
+def test_the_component_takes_a_stateful_set_too(tmp_path):
+    (built,), _ = kustomize(tmp_path, deployment() | {"kind": "StatefulSet"})
+
+    pod = built["spec"]["template"]["spec"]
+    assert pod["initContainers"][0]["name"] == "outrigger" and "preStop" in pod["containers"][0]["lifecycle"]
+
+
+def test_the_components_hook_clashes_with_an_apps_own_until_it_is_told_to_keep_that(plane, namespace, tmp_path):
     hooked = deployment(lifecycle=OWN_HOOKS)
-    built, error = kustomize(tmp_path, hooked)
-    assert built == [] and re.search(r"`(testing value .*?)`", MANUAL)[1] in error
+    with pytest.raises(ApiError, match=re.search(r"`(may not specify .*?)`", MANUAL)[1]):
+        pod_of(plane, namespace, kustomize(tmp_path, hooked)[0][0])
 
     hooked["metadata"]["labels"]["outrigger/own-hook"] = "true"
     pod = pod_of(plane, namespace, kustomize(tmp_path, hooked)[0][0])
@@ -145,6 +151,7 @@ def test_the_policy_makes_a_valid_pod_of_a_deployment(plane, namespace, policy, 
         ({"sleep": {"seconds": 12}}, 12),
         ({"exec": {"command": ["sleep", "20"]}}, 20),
         ({"exec": {"command": ["/bin/sh", "-c", "/usr/bin/sleep 15s\n"]}}, 15),
+        ({"exec": {"command": ["bash", "-ec", "sleep 7.5;"]}}, 7.5),
         ({"exec": {"command": ["sh", "-c", "sleep 5; nginx -s quit"]}}, None),
         ({"httpGet": {"path": "/quit", "port": 8080, "scheme": "HTTP"}}, None),
     ],
@@ -175,6 +182,20 @@ def test_the_policys_annotations_name_the_app_the_image_and_a_secret(policy, tmp
     assert {"name": secret["name"], "mountPath": "/etc/outrigger/secrets", "readOnly": True} in sidecar["volumeMounts"]
     with pytest.raises(ApiError, match="no such key: ap"):
         policy({"outrigger/container": "ap"})
+
+
+def test_the_policys_annotations_set_the_port_and_the_resources(policy):
+    given = {"port": "9500", "cpu-limit": "1", "memory-limit": "1Gi", "disk": "220Mi"}
+
+    pod = policy({f"outrigger/{name}": value for name, value in given.items()})["spec"]
+
+    (sidecar,) = pod["initContainers"]
+    assert sidecar["resources"]["limits"] == {"cpu": "1", "memory": "1Gi"}
+    assert sidecar["resources"]["requests"]["ephemeral-storage"] == "220Mi"
+    assert {"name": "OUTRIGGER__ADMIN__LISTEN", "value": "[::]:9500"} in sidecar["env"]
+    assert (
+        sidecar["ports"][0]["containerPort"] == pod["containers"][0]["lifecycle"]["preStop"]["httpGet"]["port"] == 9500
+    )
 
 
 def test_the_policy_leaves_alone_a_pod_without_settings_or_with_a_sidecar(policy):

@@ -1,5 +1,7 @@
 """GSSAPI, with the binary that scripts/build-kerberos makes."""
 
+import time
+
 import pytest
 
 from harness import kerberos
@@ -42,7 +44,13 @@ def test_a_keytab_signs_in_through_new_tickets_and_a_new_key(tmp_path, group, ap
 
         by_property = make().configure({"kafka": {"properties": {"sasl.kerberos.keytab": keytab}}})
         assert "ok      brokers" in by_property.cli("check", "--connect").stderr
-        make(keytab_file=outdated).start().wait_log("GSSAPI")
+        running.stop()
+
+        # An account is locked after so many failures, so they must be few.
+        before, began = realm.tickets_of(user), time.monotonic()
+        stale = make(keytab_file=outdated)
+        assert "the login failed" in stale.cli("check", "--connect", expect=1).stderr
+        assert realm.tickets_of(user) - before <= 2 * (time.monotonic() - began)
 
 
 @pytest.mark.parametrize(("keytab", "code", "words"), [(None, 2, "is required"), ("/no/keytab", 1, "/no/keytab")])

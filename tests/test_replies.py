@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 import socket
 import struct
 
@@ -372,7 +373,7 @@ def test_both_replays_write_replies_and_say_so(kafka, topic, app, start, replies
 
     for command, count in [(("dead-letters", "replay"), 1), (("replay", "--topic", topic, "--since", "1h"), 2)]:
         done = running.cli(*command)
-        assert "at least once" in done.stderr and f"{count} replies written" in done.stdout
+        assert "at least once" in done.stderr and re.search(rf"{count} repl(y|ies) written", done.stdout)
 
     assert sorted(offset for _, _, offset in answered(replies())) == [0, 0, 1, 1]
 

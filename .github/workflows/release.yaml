@@ -8,14 +8,18 @@ on:
 permissions:
   contents: read
 
+defaults:
+  run:
+    # Named, it also fails on a failure in the middle of a pipe.
+    shell: bash
+
 jobs:
   build:
     strategy:
       matrix:
-        # A binary needs a glibc no older than that of the machine that built it.
         include:
-          - {arch: amd64, runner: ubuntu-22.04}
-          - {arch: arm64, runner: ubuntu-22.04-arm}
+          - {arch: amd64, runner: ubuntu-24.04}
+          - {arch: arm64, runner: ubuntu-24.04-arm}
     runs-on: ${{ matrix.runner }}
     env:
       ARCH: ${{ matrix.arch }}
@@ -24,11 +28,14 @@ jobs:
       - uses: actions/checkout@v5
       - uses: azure/setup-helm@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: scripts/release "$GITHUB_REF_NAME"
       - name: Build the image, and try it
         run: |
           docker build --target small --tag "outrigger:$ARCH" .
           docker run --rm "outrigger:$ARCH" demo
+      - name: Pack the image's binary, which needs an older glibc than one built here
+        run: |
+          docker cp "$(docker create "outrigger:$ARCH"):/usr/local/bin/outrigger" "$RUNNER_TEMP/outrigger"
+          OUTRIGGER_BIN=$RUNNER_TEMP/outrigger scripts/release "$GITHUB_REF_NAME"
           docker save "outrigger:$ARCH" | gzip >"target/dist/outrigger-${GITHUB_REF_NAME#v}-image-$ARCH.tar.gz"
       - uses: actions/upload-artifact@v4
         with:
@@ -43,6 +50,22 @@ jobs:
       packages: write
     steps:
       - uses: actions/download-artifact@v5
+      - name: Push the image
+        if: vars.IMAGE != ''
+        env:
+          IMAGE: ${{ vars.IMAGE }}
+          LOGIN: ${{ vars.IMAGE_USER || github.actor }}
+          PASSWORD: ${{ secrets.IMAGE_PASSWORD || github.token }}
+        run: |
+          image=$IMAGE:${GITHUB_REF_NAME#v}
+          docker login "${IMAGE%%/*}" --username "$LOGIN" --password-stdin <<<"$PASSWORD"
+          for arch in amd64 arm64; do
+            docker load --input "$arch"/*-image-"$arch".tar.gz
+            docker tag "outrigger:$arch" "$image-$arch"
+            docker push "$image-$arch"
+          done
+          docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
+      # Last, since a release can be made only once.
       - name: Publish the files
         env:
           GH_TOKEN: ${{ github.token }}
@@ -55,18 +78,3 @@ jobs:
           rm SHA256SUMS
           sha256sum -- outrigger-* >SHA256SUMS
           gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --notes 'See CHANGELOG.md.' -- *
-      - name: Push the image
-        if: vars.IMAGE != ''
-        env:
-          IMAGE: ${{ vars.IMAGE }}
-          LOGIN: ${{ vars.IMAGE_USER || github.actor }}
-          PASSWORD: ${{ secrets.IMAGE_PASSWORD || github.token }}
-        run: |
-          image=$IMAGE:${GITHUB_REF_NAME#v}
-          docker login "${IMAGE%%/*}" --username "$LOGIN" --password-stdin <<<"$PASSWORD"
-          for arch in amd64 arm64; do
-            docker load --input files/*-image-"$arch".tar.gz
-            docker tag "outrigger:$arch" "$image-$arch"
-            docker push "$image-$arch"
-          done
-          docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"

@@ -33,6 +33,7 @@ spec:
             limits: {memory: 256Mi}
           securityContext:
             runAsNonRoot: true
+            runAsUser: 65532 # OpenShift picks its own: remove this line there
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

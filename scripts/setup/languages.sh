@@ -17,8 +17,7 @@ need python=3.11 '^\(3, 1[1-3]\)' python3 -c 'import ensurepip, sys; print(sys.v
 # Kafka 4 needs 17, and Kafka 2.7 uses what 24 has removed.
 need openjdk=17 'javac (17|21)\.' javac -version
 need maven=3.9 'Apache Maven 3\.([89]|[1-9][0-9])' mvn --version
-# An older Go fetches the version that a module asks for.
-need go-nocgo=1.26 'go1\.(2[1-9]|[3-9][0-9])' go version
+need go-nocgo=1.26 'go1\.(2[6-9]|[3-9][0-9])' go version
 need nodejs=22 "node: '([2-9][0-9])\." npm version
 need openssl=3 'OpenSSL [3-9]\.' openssl version
 need util-linux 'from util-linux' prlimit --version

@@ -49,7 +49,7 @@ pub(super) async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::R
 
 fn cluster(settings: &Settings) -> Result<Vec<Finding>, kafka::Error> {
     let connector = Connector::new(settings);
-    let consumer = Consumer::reader(&connector, &settings.kafka.group, || ())?;
+    let consumer = Consumer::plain_reader(&connector)?;
     let findings = examine_cluster(settings, &connector, &consumer.client)?;
     Ok(findings.into_iter().chain(examine_transactions(settings, connector)).collect())
 }

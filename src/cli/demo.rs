@@ -26,7 +26,7 @@ const PARTITIONS: i32 = 4;
 const MESSAGES: usize = 1000;
 const KEYS: usize = 40;
 const SCHEMA: &str = r#"{"type": "record", "name": "demo.Order",
-    "fields": [{"name": "order", "type": "long"}, {"name": "note", "type": "string"}]}"#;
+    "fields": [{"name": "order", "type": "long"}, {"name": "item", "type": "string"}]}"#;
 /// How long the demo waits with no message delivered.
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -48,14 +48,14 @@ struct Message {
 fn messages() -> Vec<Message> {
     let mut random = fastrand::Rng::with_seed(1);
     let message = |number: usize| {
-        let note = match number {
+        let item = match number {
             300 | 701 => std::iter::repeat_with(|| random.alphanumeric()).take(5 << 19).collect(),
             _ if number.is_multiple_of(20) => "all work and no play ".repeat(2000),
-            _ => "hello".into(),
+            _ => "tea".into(),
         };
         Message {
             key: format!("customer-{}", number % KEYS),
-            body: format!(r#"{{"order":{number},"note":"{note}"}}"#).into(),
+            body: format!(r#"{{"order":{number},"item":"{item}"}}"#).into(),
             is_avro: number % 100 == 7,
         }
     };
@@ -98,10 +98,11 @@ fn serve<F: Future<Output = Response> + Send + 'static>(
 pub(super) async fn run(own: Settings, arguments: Arguments) -> anyhow::Result<()> {
     let broker = EmbeddedBroker::start(TOPIC, PARTITIONS)?;
     let mut settings = Settings::default();
-    (settings.kafka.brokers, settings.kafka.group) = (vec![broker.address()], "demo".into());
+    settings.kafka.brokers = vec![broker.address()];
+    settings.kafka.group = "demo".into();
     settings.kafka.topics = vec![TopicPattern::Name(TOPIC.into())];
-    (settings.retry.backoff, settings.commit.interval) =
-        (Span(Duration::from_millis(50)), Span(Duration::from_millis(100)));
+    settings.retry.backoff = Span(Duration::from_millis(50));
+    settings.commit.interval = Span(Duration::from_millis(100));
     settings.publish.encoding = PublishEncoding::Named(Encoding::Zlib);
     // A registry that has one schema.
     settings.schemas.url = vec![serve("", |_| async { json(&serde_json::json!({"id": 1, "schema": SCHEMA})) })?];
@@ -110,8 +111,8 @@ pub(super) async fn run(own: Settings, arguments: Arguments) -> anyhow::Result<(
     match seen.clone() {
         Some(seen) => settings.app.url = Some(serve("/events", move |request| built_in_app(request, seen.clone()))?),
         None => {
-            (settings.app, settings.workers) =
-                (crate::config::App { url: arguments.app_url, routes: Vec::new(), ..own.app }, own.workers)
+            settings.app = crate::config::App { url: arguments.app_url, routes: Vec::new(), ..own.app };
+            settings.workers = own.workers;
         }
     }
     let messages = messages();
@@ -135,7 +136,8 @@ async fn produce(settings: &Settings, messages: &[Message]) -> anyhow::Result<u6
         let head = Record::new(Some(key.as_bytes()), Some(&[]), std::iter::empty());
         let (head, body) = Publisher::encode(encoder.as_ref().filter(|_| *is_avro), head, Body::Memory(body.clone()))?;
         let own = publisher.send(&mut sending, head, body, drop)?;
-        (records, chunked) = (records + own, chunked + usize::from(own > 1));
+        records += own;
+        chunked += usize::from(own > 1);
     }
     sending.acknowledged().await?;
     let sizes = || messages.iter().map(|message| message.body.len() as u64);

@@ -177,7 +177,8 @@ fn load_settings(file: Option<&Path>, command: &Command) -> Result<Settings, Pro
     };
     telemetry::init_log(&config::Log { level, ..settings.log });
     kafka::check_settings(&settings, command.uses(&settings), &mut problems);
-    // A plain `check` opens no file, so that it works away from the pod.
+    // Loaded here only to name a bad file among the other problems. A plain `check` opens no file, so that it works
+    // away from the pod.
     if command.needs() >= Needs::Brokers
         && !matches!(command, Command::Check(arguments) if !arguments.connect)
         && let Err(error) = SchemaFiles::load(&settings)

@@ -169,7 +169,8 @@ impl Run<'_> {
             span.end_send(sent.as_ref().map(|_| None).map_err(PublishError::for_span));
         }
         self.records += sent?;
-        (self.messages, self.bytes) = (self.messages + 1, self.bytes + size);
+        self.messages += 1;
+        self.bytes += size;
         Ok(())
     }
 }

@@ -58,7 +58,7 @@ pub(super) fn report(&Summary { delivered, failed, replies, cut_short }: &Summar
     let mut line = format!("{delivered} delivered, {failed} failed");
     if let Some(replies) = replies {
         fields["replies"] = replies.into();
-        line += &format!(", {replies} replies written");
+        line += &format!(", {replies} {} written", if replies == 1 { "reply" } else { "replies" });
     }
     if json { say_json(&fields) } else { say(line) }?;
     if let Some(why) = cut_short {

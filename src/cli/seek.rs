@@ -39,7 +39,10 @@ fn parse_target(text: &str) -> Result<Target, &'static str> {
 pub(super) fn run(settings: &Settings, arguments: &Arguments) -> anyhow::Result<()> {
     let seek = Seek::open(settings)?;
     let members = seek.members()?;
-    let running = format!("the group is running; first run `outrigger drain` in, or stop: {}", members.join(", "));
+    let running = format!(
+        "the group is running; first stop its members, or run `outrigger drain` in each: {}",
+        members.join(", ")
+    );
     anyhow::ensure!(members.is_empty() || !arguments.execute, running);
     let moves = seek.plan(arguments.topic.as_deref(), arguments.partition, arguments.to)?;
     let (repeated, skipped) =

@@ -31,10 +31,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::Result<()> {
-    let consumer = arguments
-        .group
-        .then(|| Consumer::reader(&Connector::new(settings), &settings.kafka.group, || ()))
-        .transpose()?;
+    let consumer = arguments.group.then(|| Consumer::plain_reader(&Connector::new(settings))).transpose()?;
     let clear = if arguments.watch && !arguments.json && std::io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
     loop {
         let text = match (&consumer, arguments.json) {
@@ -131,9 +128,7 @@ struct GroupPartition {
 
 fn group_status(settings: &Settings, client: &Client) -> anyhow::Result<GroupStatus> {
     let subscription = client.subscription(&settings.kafka.topics)?;
-    for (topic, error) in &subscription.unreadable {
-        tracing::warn!("topic {topic}: {error}");
-    }
+    subscription.warn_of_unreadable();
     let topic_partitions = subscription.topic_partitions();
     let (state, members) = match client.group(&settings.kafka.group) {
         Ok(group) => (group.state, group.members),

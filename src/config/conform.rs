@@ -8,7 +8,7 @@ use super::values::{complaint, whole_number};
 
 /// `None` leaves the key at its default.
 pub(super) fn conform(value: Value, schema: &Value, key: &str, problems: &mut Problems) -> Option<Value> {
-    let alternatives = schema["anyOf"].as_array().map_or(std::slice::from_ref(schema), Vec::as_slice);
+    let alternatives = alternatives(schema);
     // A variable gives a list or a map as one line of YAML.
     let structured = alternatives.iter().any(|schema| allows(schema, "object") || allows(schema, "array"));
     let value = match value.as_str().map(str::trim_start) {
@@ -36,6 +36,10 @@ pub(super) fn conform(value: Value, schema: &Value, key: &str, problems: &mut Pr
         _ => Err("expected a single value".into()),
     };
     result.map_err(|what| problems.add(key, what)).ok()
+}
+
+pub(super) fn alternatives(schema: &Value) -> &[Value] {
+    schema["anyOf"].as_array().map_or(std::slice::from_ref(schema), Vec::as_slice)
 }
 
 fn is_blank(value: &Value) -> bool {

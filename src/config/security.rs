@@ -21,6 +21,10 @@ fn take_oidc_properties(kafka: &mut Kafka, problems: &mut Problems) {
     if !kafka.properties.get("sasl.oauthbearer.method").is_some_and(|method| method.eq_ignore_ascii_case("oidc")) {
         return;
     }
+    if let Some(other) = kafka.sasl.mechanism.filter(|&other| other.is_of_a_cloud() || other == Mechanism::Gssapi) {
+        let what = format!("would replace {}; remove it, and the other OIDC properties", spelling(other));
+        return problems.add("kafka.properties.sasl.oauthbearer.method", what);
+    }
     let mut take = |name| kafka.properties.remove(&format!("sasl.oauthbearer.{name}"));
     take("method");
     let sasl = &mut kafka.sasl;

@@ -450,6 +450,13 @@ impl Settings {
     }
 }
 
+impl Kafka {
+    /// An entry of the list may itself name several.
+    pub fn each_broker(&self) -> impl Iterator<Item = &str> {
+        self.brokers.iter().flat_map(|brokers| brokers.split(',')).map(str::trim)
+    }
+}
+
 impl Tls {
     pub fn is_on(&self) -> bool {
         self.enabled == Some(true)

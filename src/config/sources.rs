@@ -80,7 +80,8 @@ impl Reader<'_> {
     fn node(&mut self, depth: usize) -> Result<Option<Value>, String> {
         let (event, mark) = self.parser.next_token().map_err(|error| format!("not valid YAML: {error}"))?;
         let nodes_before = self.nodes;
-        (self.line, self.nodes) = (mark.line(), self.nodes + 1);
+        self.line = mark.line();
+        self.nodes += 1;
         if self.nodes > MAX_NODES || depth > MAX_DEPTH {
             return Err(format!("line {}: too large or too deeply nested", self.line));
         }

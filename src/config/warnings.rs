@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::conform::alternatives;
 use super::settings::{Settings, schema};
 use super::values::TopicPattern;
 
@@ -19,9 +20,8 @@ pub fn misspelt_variables() -> Vec<String> {
 
 /// The variable of each setting. That of a map ends in the `__` that its keys follow.
 fn collect_variables(schema: &Value, name: &str, variables: &mut Vec<String>) {
-    let alternatives = schema["anyOf"].as_array().map_or(std::slice::from_ref(schema), Vec::as_slice);
     variables.push(name.into());
-    for schema in alternatives {
+    for schema in alternatives(schema) {
         for (key, inner) in schema["properties"].as_object().into_iter().flatten() {
             collect_variables(inner, &format!("{name}__{}", key.to_ascii_uppercase()), variables);
         }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::client::Client;
-use super::properties::{self, Conf, FIXED, Kind, number, security_protocol, session_timeout};
+use super::properties::{self, Conf, FIXED, Kind, number, protocol_in_use, session_timeout};
 use super::secrets::Secrets;
 use super::sign_in::extensions;
-use crate::config::{Kafka, Problems, Protocol, Settings};
+use crate::config::{Kafka, Mechanism, Problems, Protocol, Settings};
 
 const REFUSED: [(&str, &str); 14] = [
     ("message.max.bytes", "each topic's own limit is used"),
@@ -28,6 +28,10 @@ const REFUSED: [(&str, &str); 14] = [
 /// Properties that only the classic protocol takes; under KIP-848 the broker sets them.
 const CLASSIC_ONLY: [&str; 2] = ["session.timeout.ms", "heartbeat.interval.ms"];
 
+/// Under GSSAPI these would be ignored, or have librdkafka run kinit.
+const OF_KINIT: [&str; 3] =
+    ["sasl.kerberos.principal", "sasl.kerberos.kinit.cmd", "sasl.kerberos.min.time.before.relogin"];
+
 /// Which clients a command makes.
 #[derive(Clone, Copy, Debug)]
 pub struct Uses {
@@ -38,7 +42,7 @@ pub struct Uses {
 pub fn check_settings(settings: &Settings, uses: Uses, problems: &mut Problems) {
     check_each_property(settings, problems);
     check_security(&settings.kafka, problems);
-    for broker in settings.kafka.brokers.iter().flat_map(|brokers| brokers.split(',')).map(str::trim) {
+    for broker in settings.kafka.each_broker() {
         if let Err(what) = check_broker(broker, &protocol_in_use(&settings.kafka)) {
             problems.add("kafka.brokers", what);
         }
@@ -71,6 +75,8 @@ fn check_each_property(settings: &Settings, problems: &mut Problems) {
         }
         let classic_only = kafka.protocol == Protocol::Consumer && CLASSIC_ONLY.contains(&bare);
         problems.require(!classic_only, &key(name), "is set on the broker when kafka.protocol is consumer");
+        let is_of_kinit = kafka.sasl.mechanism == Some(Mechanism::Gssapi) && OF_KINIT.contains(&bare);
+        problems.require(!is_of_kinit, &key(name), "is refused: the keytab's first principal signs in, with no kinit");
         if let Err(what) = conf.set(name, value) {
             problems.add(key(name), what);
         }
@@ -91,10 +97,6 @@ fn check_each_property(settings: &Settings, problems: &mut Problems) {
     if let Err((key, what)) = extensions(kafka) {
         problems.add(key, what);
     }
-}
-
-fn protocol_in_use(kafka: &Kafka) -> String {
-    kafka.properties.get("security.protocol").map_or(security_protocol(kafka).into(), |own| own.trim().to_lowercase())
 }
 
 /// A property may add to the settings of TLS and SASL, but must not quietly undo them.

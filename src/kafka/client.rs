@@ -2,25 +2,29 @@
 
 use std::collections::HashSet;
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::UNIX_EPOCH;
+use std::time::{Instant, UNIX_EPOCH};
 
 use rdkafka::bindings as rd;
 
+use super::login_pace::LoginPace;
 use super::native::{Code, Error, OK, Owned, Queue, c_string, open, text, with_message};
 use super::properties::{Conf, Kind, Properties};
 use super::secrets::Secrets;
-use super::sign_in::TokenSource;
+use super::sign_in::{Token, TokenSource};
+use super::trouble::{HANGS_UP, SILENT_KDC, cause_of, is_refused_login};
 use crate::lock;
 use crate::telemetry::may_log;
-
-const HANGS_UP: &str = "a broker is unreachable, or hangs up as it does when it expects kafka.tls or kafka.sasl";
 
 /// What librdkafka's callbacks need, and what is learnt of the cluster on the way.
 pub(super) struct Context {
     secrets: Arc<Secrets>,
     tokens: Option<Arc<TokenSource>>,
+    /// Set once this client has been given a token.
+    holder_of_token: AtomicPtr<rd::rd_kafka_t>,
+    uses_kerberos: bool,
+    login_pace: Mutex<LoginPace>,
     last_trouble: Mutex<Option<String>>,
     /// The brokers that have answered since any connection last failed.
     pub answering: Mutex<HashSet<i32>>,
@@ -38,6 +42,16 @@ impl Context {
     fn note_trouble(&self, text: &str) {
         *lock(&self.last_trouble) = Some(text.into());
         lock(&self.answering).clear();
+    }
+
+    fn note_no_token(&self, error: &anyhow::Error) -> String {
+        let trouble = self.mask(format!("no OAUTHBEARER token, so authentication cannot begin: {error:#}"));
+        self.note_trouble(&trouble);
+        trouble
+    }
+
+    fn has_had_token(&self) -> bool {
+        !self.holder_of_token.load(Relaxed).is_null()
     }
 }
 
@@ -63,6 +77,9 @@ impl Client {
         let context = Box::new(Context {
             secrets,
             tokens,
+            holder_of_token: AtomicPtr::default(),
+            uses_kerberos: properties.get("sasl.mechanisms") == Some("GSSAPI"),
+            login_pace: Mutex::default(),
             last_trouble: Mutex::default(),
             answering: Mutex::default(),
             first_topic: OnceLock::new(),
@@ -80,6 +97,11 @@ impl Client {
             rd::rd_kafka_conf_set_opaque(conf.ptr(), (&raw const *context).cast_mut().cast());
             rd::rd_kafka_conf_set_log_cb(conf.ptr(), Some(log));
             rd::rd_kafka_conf_set_events(conf.ptr(), events | rd::RD_KAFKA_EVENT_ERROR);
+            if properties.get("security.protocol").is_some_and(|protocol| protocol.to_lowercase().contains("sasl")) {
+                open::rd_kafka_conf_set_resolve_cb(conf.ptr(), resolve_in_turn);
+                // With no address kept, it is called before each connection.
+                conf.set("broker.address.ttl", "0").map_err(Error::new)?;
+            }
             if context.tokens.is_some() {
                 rd::rd_kafka_conf_set_oauthbearer_token_refresh_cb(conf.ptr(), Some(refresh_token));
                 rd::rd_kafka_conf_enable_sasl_queue(conf.ptr(), 1);
@@ -128,11 +150,22 @@ impl Client {
             Some(trouble) if error.is_silence() => {
                 Error { text: format!("{}: {error}; last trouble: {trouble}", cause_of(trouble)), ..error }
             }
+            None if error.is_silence() && self.context().uses_kerberos => {
+                Error { text: format!("{SILENT_KDC}: {error}"), ..error }
+            }
             // librdkafka logs a refused connection, but not always one that the broker takes and then closes.
             None if error.code == Code::RD_KAFKA_RESP_ERR__TRANSPORT => {
                 Error { text: format!("{HANGS_UP}: {error}"), ..error }
             }
             _ => error,
+        }
+    }
+
+    /// Blocks, so that a question's time does not run out while the first token is still being asked for.
+    pub(super) fn await_first_token(&self) {
+        let context = self.context();
+        if let Some(Err(error)) = context.tokens.as_ref().filter(|_| !context.has_had_token()).map(|it| it.token()) {
+            context.note_no_token(&error);
         }
     }
 
@@ -148,21 +181,6 @@ impl Client {
         let (user, password) = (c_string(user)?, c_string(password)?);
         // SAFETY: both strings are copied.
         unsafe { Error::check_owned(rd::rd_kafka_sasl_set_credentials(self.ptr(), user.as_ptr(), password.as_ptr())) }
-    }
-}
-
-/// Which settings to look at, by librdkafka's words for a connection that failed.
-fn cause_of(trouble: &str) -> &'static str {
-    let trouble = trouble.to_lowercase();
-    match () {
-        () if ["sasl authentication", "oauthbearer token", "gssapi"].iter().any(|words| trouble.contains(words)) => {
-            "the login failed (kafka.sasl)"
-        }
-        () if trouble.contains("handshake") || trouble.contains("certificate") => {
-            "TLS or the SASL handshake failed (kafka.tls, kafka.sasl)"
-        }
-        () if trouble.contains("disconnected") => HANGS_UP,
-        () => "a broker is unreachable (kafka.brokers, or the address that it advertises)",
     }
 }
 
@@ -198,6 +216,9 @@ unsafe extern "C" fn log(native: *const rd::rd_kafka_t, level: c_int, facility: 
         _ => {
             if facility == "FAIL" {
                 context.note_trouble(&line);
+                if is_refused_login(&line) {
+                    lock(&context.login_pace).note_refusal(Instant::now());
+                }
             }
             if may_log(&format!("kafka: {facility}")) {
                 tracing::warn!(facility, "kafka: {line}");
@@ -206,14 +227,51 @@ unsafe extern "C" fn log(native: *const rd::rd_kafka_t, level: c_int, facility: 
     }
 }
 
+/// Looks up a broker's name once it may be connected to. Of the callbacks before a connection, only this one is told the
+/// address and runs with none of librdkafka's locks held.
+unsafe extern "C" fn resolve_in_turn(
+    host: *const c_char,
+    port: *const c_char,
+    hints: *const libc::addrinfo,
+    found: *mut *mut libc::addrinfo,
+    opaque: *mut c_void,
+) -> c_int {
+    // SAFETY: the arguments are getaddrinfo's, or all null but a result to free. The opaque pointer is the handle's
+    // context, and a handle outlives its brokers' threads.
+    unsafe {
+        if host.is_null() {
+            libc::freeaddrinfo(*found);
+            return 0;
+        }
+        let context = &*opaque.cast::<Context>();
+        let turn = lock(&context.login_pace).take_turn(&format!("{}:{}", text(host), text(port)), Instant::now());
+        if let Some(turn) = turn {
+            std::thread::sleep(turn.saturating_duration_since(Instant::now()));
+            if let Some(source) = context.tokens.as_ref().filter(|_| context.has_had_token()) {
+                give_token(context.holder_of_token.load(Relaxed), context, source.token_after_refusal());
+            }
+        }
+        libc::getaddrinfo(host, port, hints, found)
+    }
+}
+
 unsafe extern "C" fn refresh_token(native: *mut rd::rd_kafka_t, _: *const c_char, opaque: *mut c_void) {
     // SAFETY: the opaque pointer is the handle's context.
     let context = unsafe { &*opaque.cast::<Context>() };
     let Some(source) = &context.tokens else { return };
-    let set = source.token().and_then(|token| {
+    let at_hand = source.token_at_hand().filter(|_| !context.has_had_token());
+    // SAFETY: librdkafka passes its handle.
+    unsafe { give_token(native, context, at_hand.map_or_else(|| source.token(), Ok)) };
+}
+
+/// # Safety
+/// `native` is the valid handle of this context.
+unsafe fn give_token(native: *mut rd::rd_kafka_t, context: &Context, token: anyhow::Result<Token>) {
+    let set = token.and_then(|token| {
         let (value, principal) = (c_string(token.value.expose())?, c_string(&token.principal)?);
         let expires = token.expires.duration_since(UNIX_EPOCH)?.as_millis() as i64;
-        let extensions = source.extensions.iter().map(|text| c_string(text)).collect::<Result<Vec<_>, _>>()?;
+        let extensions = context.tokens.iter().flat_map(|source| &source.extensions);
+        let extensions = extensions.map(|text| c_string(text)).collect::<Result<Vec<_>, _>>()?;
         let mut extensions: Vec<_> = extensions.iter().map(|text| text.as_ptr()).collect();
         // SAFETY: all strings are copied.
         let (code, complaint) = with_message(|buffer, len| unsafe {
@@ -232,10 +290,12 @@ unsafe extern "C" fn refresh_token(native: *mut rd::rd_kafka_t, _: *const c_char
         anyhow::ensure!(code == OK, token.value.mask_in(&complaint));
         Ok(())
     });
-    if let Err(error) = set {
-        let trouble = context.mask(format!("no OAUTHBEARER token, so authentication cannot begin: {error:#}"));
-        context.note_trouble(&trouble);
-        // SAFETY: the string is copied. librdkafka reports it, and asks again after ten seconds.
-        unsafe { rd::rd_kafka_oauthbearer_set_token_failure(native, c_string(&trouble).unwrap_or_default().as_ptr()) };
+    match set {
+        Ok(()) => context.holder_of_token.store(native, Relaxed),
+        Err(error) => {
+            let trouble = c_string(&context.note_no_token(&error)).unwrap_or_default();
+            // SAFETY: the string is copied. librdkafka reports it, and asks again after ten seconds.
+            unsafe { rd::rd_kafka_oauthbearer_set_token_failure(native, trouble.as_ptr()) };
+        }
     }
 }

@@ -92,6 +92,11 @@ impl Consumer {
         )
     }
 
+    /// One in the settings' group, for those who block on it and need no waking.
+    pub fn plain_reader(connector: &Connector) -> Result<Self, Error> {
+        Self::reader(connector, connector.group(), || ())
+    }
+
     fn new(client: Client, wake: Wake) -> Result<Self, Error> {
         unsafe extern "C" fn call(_: *mut rd::rd_kafka_t, wake: *mut c_void) {
             // SAFETY: the consumer takes the callback off its queues before it drops `wake`.

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use rdkafka::bindings as rd;
 use rdkafka::bindings::rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_READ;
@@ -68,7 +69,20 @@ impl Client {
         Some(number("group.min.session.timeout.ms")?..=number("group.max.session.timeout.ms")?)
     }
 
+    /// Waits for a coordinator that is moving, or that a new cluster makes only now.
     pub fn group(&self, name: &str) -> Result<Group, Error> {
+        let deadline = Instant::now() + 3 * TIMEOUT;
+        loop {
+            match self.describe_group(name) {
+                Err(error) if error.is_coordinator_away() && Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(100));
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn describe_group(&self, name: &str) -> Result<Group, Error> {
         // SAFETY: the request copies the name, and the event owns all that is read from it.
         unsafe {
             let event = self.ask(RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS, None, |options, queue| {

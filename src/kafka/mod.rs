@@ -12,6 +12,7 @@ mod embedded;
 mod fetched;
 mod groups;
 mod link;
+mod login_pace;
 mod native;
 mod offsets;
 mod process;
@@ -23,6 +24,7 @@ mod secrets;
 mod sign_in;
 mod topics;
 mod transactor;
+mod trouble;
 mod window;
 
 pub use checks::{Uses, check_settings};

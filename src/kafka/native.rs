@@ -12,13 +12,24 @@ use crate::payload::TopicPartition;
 
 pub(super) const OK: Code = Code::RD_KAFKA_RESP_ERR_NO_ERROR;
 
-/// The functions that can give a broker's error code, declared with a number in place of the enum.
+/// The functions that can give a broker's error code, declared with a number in place of the enum, and one that
+/// the bindings lack.
 pub(super) mod open {
     use std::ffi::{c_char, c_int};
 
     use rdkafka::bindings::*;
 
     unsafe extern "C" {
+        pub fn rd_kafka_conf_set_resolve_cb(
+            conf: *mut rd_kafka_conf_t,
+            resolve: unsafe extern "C" fn(
+                *const c_char,
+                *const c_char,
+                *const libc::addrinfo,
+                *mut *mut libc::addrinfo,
+                *mut std::ffi::c_void,
+            ) -> c_int,
+        );
         pub fn rd_kafka_err2str(code: c_int) -> *const c_char;
         pub fn rd_kafka_error_code(error: *const rd_kafka_error_t) -> c_int;
         pub fn rd_kafka_event_error(event: *mut rd_kafka_event_t) -> c_int;
@@ -96,7 +107,14 @@ impl Error {
     /// `error` is null or valid.
     pub(super) unsafe fn check_borrowed(error: *const rd::rd_kafka_error_t) -> Result<(), Self> {
         // SAFETY: both accessors take null.
-        unsafe { Self::described(open::rd_kafka_error_code(error), || text(rd::rd_kafka_error_string(error))) }
+        let (code, mut words) = unsafe { (open::rd_kafka_error_code(error), text(rd::rd_kafka_error_string(error))) };
+        // Where a broker gives no message, librdkafka ends its own with the colon.
+        if let Err(by_code) = Self::check_number(code)
+            && words.ends_with(": ")
+        {
+            words += &by_code.text;
+        }
+        Self::described(code, || words)
     }
 
     /// # Safety
@@ -155,6 +173,16 @@ impl Error {
                 | RD_KAFKA_RESP_ERR_PRODUCER_FENCED
                 | RD_KAFKA_RESP_ERR_INVALID_PRODUCER_EPOCH
                 | RD_KAFKA_RESP_ERR_INVALID_TXN_STATE
+        )
+    }
+
+    pub(super) fn is_coordinator_away(&self) -> bool {
+        use Code::*;
+        matches!(
+            self.code,
+            RD_KAFKA_RESP_ERR_COORDINATOR_LOAD_IN_PROGRESS
+                | RD_KAFKA_RESP_ERR_COORDINATOR_NOT_AVAILABLE
+                | RD_KAFKA_RESP_ERR_NOT_COORDINATOR
         )
     }
 

@@ -83,6 +83,10 @@ impl Properties {
         pairs.iter().for_each(|(name, value)| self.set(name, value));
     }
 
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().rev().find(|(own, _)| own == name).map(|(_, value)| &**value)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, value)| (&**name, &**value))
     }
@@ -100,13 +104,17 @@ pub(super) fn client_id(kafka: &Kafka) -> String {
 }
 
 /// What the settings of TLS and SASL come to, whatever `kafka.properties` says.
-pub(super) fn security_protocol(kafka: &Kafka) -> &'static str {
+fn security_protocol(kafka: &Kafka) -> &'static str {
     match (kafka.sasl.mechanism.is_some(), kafka.tls.is_on()) {
         (false, false) => "plaintext",
         (false, true) => "ssl",
         (true, false) => "sasl_plaintext",
         (true, true) => "sasl_ssl",
     }
+}
+
+pub(super) fn protocol_in_use(kafka: &Kafka) -> String {
+    kafka.properties.get("security.protocol").map_or(security_protocol(kafka).into(), |own| own.trim().to_lowercase())
 }
 
 /// All that a client is made with, but for its password. `defaults` give way to the user's properties; `fixed` do not.
@@ -133,6 +141,10 @@ pub(super) fn of_client(
             properties.set_all(&OF_TRANSACTOR);
             properties.set("transaction.timeout.ms", transaction_timeout(kafka).as_millis());
         }
+    }
+    // Larger values go to the socket from where they lie. Under TLS each would then be encrypted and sent by itself.
+    if matches!(kind, Kind::Producer | Kind::Transactor) && !protocol_in_use(kafka).ends_with("ssl") {
+        properties.set("message.copy.max.bytes", 512);
     }
     if (kind, kafka.protocol) == (Kind::Member, Protocol::Classic) && settings.workers.group_rate_limit.is_some() {
         // A member that stops leaves its share unused until the others' next heartbeat.

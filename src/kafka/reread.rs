@@ -54,7 +54,7 @@ impl Cursor<'_> {
         let Rereader { connector, spare } = self.rereader;
         let generation = connector.generation();
         let spare = lock(spare).take().filter(|spare| spare.0 == generation);
-        spare.map_or_else(|| Ok((generation, Consumer::reader(connector, connector.group(), || ())?)), Ok)
+        spare.map_or_else(|| Ok((generation, Consumer::plain_reader(connector)?)), Ok)
     }
 
     fn fetch(&mut self, offset: i64) -> Result<Option<Record>, Error> {

@@ -4,12 +4,19 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Mutex;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use super::native::Error;
 use crate::config::{Sasl, Secret, Settings, is_secret_property};
 use crate::lock;
 
 /// Tokens are replaced for as long as the process lives, so the oldest are forgotten.
 const REMEMBERED: usize = 32;
+const IN_FORM: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'*');
+
+pub(super) fn in_form(text: &str) -> String {
+    utf8_percent_encode(text, IN_FORM).to_string()
+}
 
 #[derive(Default)]
 pub(super) struct Secrets {
@@ -39,12 +46,19 @@ impl Secrets {
         let mut secrets: Vec<_> = self.fixed.iter().chain(&*rotating).collect();
         // A new password may contain the old one, and masking that first would leave the rest to be read.
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.expose().len()));
-        secrets.into_iter().fold(text, |text, secret| secret.mask_in(&text))
+        secrets.into_iter().fold(text, |text, secret| {
+            // A token endpoint may quote the form that it was sent.
+            Secret::from(&*in_form(secret.expose())).mask_in(&secret.mask_in(&text))
+        })
     }
 
     /// What the file of this setting holds now.
     pub fn read(&self, path: &Path, key: &str) -> Result<Secret, Error> {
-        Ok(self.remember(Secret::read(path).map_err(|error| Error::unreadable(key, path, &error))?))
+        let secret = Secret::read(path).map_err(|error| Error::unreadable(key, path, &error))?;
+        if secret.expose().is_empty() {
+            return Err(Error::new(format!("{key} ({}) is empty", path.display())));
+        }
+        Ok(self.remember(secret))
     }
 
     pub fn password(&self, sasl: &Sasl) -> Result<Secret, Error> {

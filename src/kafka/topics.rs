@@ -89,6 +89,12 @@ pub struct Subscription {
 }
 
 impl Subscription {
+    pub fn warn_of_unreadable(&self) {
+        for (topic, error) in &self.unreadable {
+            tracing::warn!("topic {topic}: {error}");
+        }
+    }
+
     /// A topic that is missing may yet be made. One that is forbidden is left out, since under KIP-848 it would keep
     /// the member out of its group.
     pub fn names(&self) -> BTreeSet<Arc<str>> {

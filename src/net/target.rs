@@ -141,7 +141,9 @@ impl Target {
             headers.insert(PROXY_AUTHORIZATION, login);
         }
         let mut request = Request::new(body);
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, self.path.clone(), headers);
+        *request.method_mut() = method;
+        *request.uri_mut() = self.path.clone();
+        *request.headers_mut() = headers;
         request
     }
 

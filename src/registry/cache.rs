@@ -57,7 +57,8 @@ impl<K: Hash + Eq + Clone, V> Cache<K, V> {
             let Some(oldest) = oldest.map(|(key, _)| key.clone()) else { break };
             self.remove(&oldest);
         }
-        (self.size, self.uses) = (self.size + size, self.uses + 1);
+        self.size += size;
+        self.uses += 1;
         self.entries
             .insert(key, Entry { value, size, life, is_brief: matches!(life, Life::Brief(_)), used: self.uses });
     }

@@ -26,6 +26,7 @@ const FRESH_FOR: Duration = Duration::from_secs(5);
 const AT_ONCE: usize = 4;
 const FIRST_WAIT: Duration = Duration::from_millis(200);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const TROUBLE_LAPSES: Duration = Duration::from_secs(60);
 const LONGEST_ASKED_WAIT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -82,7 +83,18 @@ pub struct Registry {
     on_end: Box<dyn Fn(u64) + Send + Sync>,
 }
 
+impl State {
+    /// A failure says nothing of the registry once nobody has asked it for a while.
+    fn forget_lapsed_trouble(&mut self, now: Instant) {
+        self.trouble.take_if(|trouble| now >= trouble.until + TROUBLE_LAPSES);
+    }
+}
+
 impl Wanted {
+    fn latest(topic: &str) -> Self {
+        Self { topic: topic.into(), side: Side::Value, id: None }
+    }
+
     fn subject(&self) -> String {
         format!("{}-{}", self.topic, self.side.name())
     }
@@ -113,6 +125,7 @@ impl Registry {
         if let Some((outcome, true)) = state.cache.get(wanted) {
             return Found::Settled(outcome.clone());
         }
+        state.forget_lapsed_trouble(Instant::now());
         let State { pending, open, begun, .. } = &mut *state;
         Found::Pending(*pending.entry(wanted.clone()).or_insert_with(|| {
             *begun += 1;
@@ -128,7 +141,7 @@ impl Registry {
 
     /// The latest schema of a topic's values. While the registry is away, the one that was last known serves.
     pub async fn latest(self: &Arc<Self>, topic: &str) -> Result<Arc<Schema>, LookupError> {
-        let wanted = Wanted { topic: topic.into(), side: Side::Value, id: None };
+        let wanted = Wanted::latest(topic);
         loop {
             let changed = self.changed.notified();
             let lookup = match self.get(&wanted) {
@@ -150,9 +163,9 @@ impl Registry {
 
     /// The latest failure, and for how long lookups have failed. It is `None` once nothing asks any more.
     pub fn trouble(&self) -> Option<(Arc<str>, Duration)> {
-        let state = lock(&self.state);
-        let trouble = state.trouble.as_ref().filter(|trouble| trouble.until.elapsed() < 12 * LONGEST_WAIT)?;
-        Some((trouble.latest.clone(), trouble.since.elapsed()))
+        let mut state = lock(&self.state);
+        state.forget_lapsed_trouble(Instant::now());
+        state.trouble.as_ref().map(|trouble| (trouble.latest.clone(), trouble.since.elapsed()))
     }
 
     pub fn counts(&self) -> Lookups {
@@ -249,7 +262,7 @@ impl Registry {
 
     /// Asks one URL for a topic's latest schema. Gives a doubt if it works, but has none that can be used.
     pub async fn examine(&self, url: &Url, topic: &str) -> anyhow::Result<Option<String>> {
-        let wanted = Wanted { topic: topic.into(), side: Side::Value, id: None };
+        let wanted = Wanted::latest(topic);
         match self.ask(url, &wanted).await {
             Ok(_) => Ok(None),
             Err(Failure::Unknown) => Ok(Some(format!(
@@ -259,5 +272,24 @@ impl Registry {
             Err(Failure::Unusable(why)) => Ok(Some(format!("{} cannot be used: {why}", wanted.subject()))),
             Err(Failure::Unavailable(error, _)) => Err(error),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_is_forgotten_when_nothing_has_asked_for_a_while() -> anyhow::Result<()> {
+        let url = "http://127.0.0.1:1".parse().map_err(anyhow::Error::msg)?;
+        let registry = Registry::new(&Schemas { url: vec![url], ..Schemas::default() }, |_| ());
+        let registry = registry.expect("it has a URL");
+        let until = registry.note_trouble(1, "down".into(), FIRST_WAIT);
+
+        lock(&registry.state).forget_lapsed_trouble(until + TROUBLE_LAPSES / 2);
+        assert!(registry.trouble().is_some());
+        lock(&registry.state).forget_lapsed_trouble(until + TROUBLE_LAPSES);
+        assert!(registry.trouble().is_none());
+        Ok(())
     }
 }

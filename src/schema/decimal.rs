@@ -35,7 +35,9 @@ pub(super) fn write(unscaled: &[u8], scale: i64, out: &mut Vec<u8>) -> Result<()
     };
     let zeros = |count: i64| std::iter::repeat_n(b'0', count.max(0) as usize);
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale.max(0) as usize));
-    out.extend(is_negative(unscaled).then_some(b'-'));
+    if is_negative(unscaled) {
+        out.push(b'-');
+    }
     out.extend(if whole.is_empty() { "0" } else { whole }.as_bytes());
     if scale > 0 {
         out.push(b'.');

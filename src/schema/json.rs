@@ -92,7 +92,8 @@ impl<'a> Output<'a> {
     pub(super) fn digits(&mut self, mut number: u64, count: usize) {
         let mut text = [0; 9];
         for digit in text[..count].iter_mut().rev() {
-            (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+            *digit = b'0' + (number % 10) as u8;
+            number = number / 10;
         }
         self.raw(&text[..count]);
     }
@@ -124,7 +125,8 @@ impl<'a> Output<'a> {
         self.byte(b'"');
         while !rest.is_empty() {
             let (step, start);
-            ((step, rest), start) = (rest.split_at(rest.floor_char_boundary(STEP)), self.text.len());
+            (step, rest) = rest.split_at(rest.floor_char_boundary(STEP));
+            start = self.text.len();
             serde_json::to_writer(&mut self.text, step).map_err(|error| Cause::Output(error.into()))?;
             // Each step has come with quotes of its own.
             self.text.pop();

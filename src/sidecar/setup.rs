@@ -93,9 +93,7 @@ pub(super) fn topics(settings: &Settings, client: &Client, named: Option<&str>) 
         return Ok(vec![client.topic(name)?]);
     }
     let subscription = client.subscription(&settings.kafka.topics)?;
-    for (topic, error) in &subscription.unreadable {
-        tracing::warn!("topic {topic}: {error}");
-    }
+    subscription.warn_of_unreadable();
     anyhow::ensure!(!subscription.readable.is_empty(), "kafka.topics comes to no topic that can be read");
     Ok(subscription.readable)
 }

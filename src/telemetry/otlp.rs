@@ -133,7 +133,8 @@ impl HttpClient for Collector {
         }
         let received = received?;
         let mut response = Response::new(received.body.into());
-        (*response.status_mut(), *response.headers_mut()) = (received.status, received.headers);
+        *response.status_mut() = received.status;
+        *response.headers_mut() = received.headers;
         Ok(response)
     }
 }

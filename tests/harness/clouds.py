@@ -215,5 +215,5 @@ class Google(Cloud):
         claims = json.loads(body)
         assert json.loads(header) == {"typ": "JWT", "alg": "GOOG_OAUTH2_TOKEN"}
         assert (claims["scope"], claims["sub"]) == ("kafka", self.email)
-        assert claims["iat"] <= time.time() and claims["iat"] < claims["exp"]
+        assert claims["iat"] <= time.time() and claims["exp"] >= self.issued[access] - 1
         return self.user, self.issued[access]

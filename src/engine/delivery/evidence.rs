@@ -25,7 +25,7 @@ impl<'a> Evidence<'a> {
 
     /// How much a request that failed counts toward an outage. A message counts once, however often it fails, and so does
     /// a batch, however it is split. What is rejected in the splitting does not count, or a long run of bad records
-    /// would be probed one by one. `is_outage_in_all_but_name` makes up for that.
+    /// would be probed one by one. `has_enough_unwitnessed_for_outage` makes up for that.
     pub fn first_failures(&self, request: &Request, failure: &Failure, not_done: &[(Ticket, ParcelAnswer)]) -> usize {
         let is_split = request.kind == Try::Split;
         let counts = |class: Class, is_first_fault: bool| match class {
@@ -108,7 +108,7 @@ impl<'a> Evidence<'a> {
     }
 
     /// So many verdicts wait that the next success may be a rollback, and must not simply condemn them all.
-    pub fn is_outage_in_all_but_name(&self, id: GateId) -> bool {
+    pub fn has_enough_unwitnessed_for_outage(&self, id: GateId) -> bool {
         self.has_more_unwitnessed_than(self.rules.outage_after - 1, id)
     }
 

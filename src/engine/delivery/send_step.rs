@@ -90,7 +90,7 @@ impl Delivery {
         let is_overtaken = self.gates[id].is_overtaken(sequence);
         self.endpoints[request.endpoint].end(request, failure.map(|failure| failure.class), is_overtaken, now);
         let Some(failure) = failure else {
-            if self.evidence().is_outage_in_all_but_name(id) {
+            if self.evidence().has_enough_unwitnessed_for_outage(id) {
                 for ticket in self.gates.take_undecided(id) {
                     self.messages.update_history(ticket, History::void_attempts);
                     self.queue(ticket, now);

@@ -7,6 +7,7 @@ use hyper::header::HeaderMap;
 
 use super::{Login, Token, endpoint, variable};
 use crate::config::Url;
+use crate::kafka::secrets::in_form;
 use crate::net::Target;
 
 const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
@@ -44,7 +45,7 @@ fn required(name: &str) -> anyhow::Result<String> {
 fn token_url(authority: Option<&str>, tenant: &str) -> anyhow::Result<Url> {
     let authority = authority.unwrap_or("login.microsoftonline.com").trim_end_matches('/');
     let scheme = if authority.contains("://") { "" } else { "https://" };
-    let url = format!("{scheme}{authority}/{}/oauth2/v2.0/token", endpoint::in_form(tenant));
+    let url = format!("{scheme}{authority}/{}/oauth2/v2.0/token", in_form(tenant));
     url.parse().map_err(|what| anyhow::anyhow!("AZURE_AUTHORITY_HOST: {what}"))
 }
 

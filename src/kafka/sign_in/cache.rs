@@ -43,6 +43,13 @@ impl Cache {
         }
     }
 
+    /// Brings the renewal forward, to when it would come after a failure.
+    pub fn doubt_token(&mut self) {
+        if let Some((_, pause)) = &mut self.last_request {
+            *pause = PAUSE_AFTER_FAILURE.min(*pause);
+        }
+    }
+
     /// The newest token while it lasts, even if its renewal has failed.
     pub fn token(&self, now: SystemTime) -> Result<Token, String> {
         self.token.clone().filter(|token| token.expires > now).ok_or_else(|| self.failure.clone())

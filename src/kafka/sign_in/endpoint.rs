@@ -6,18 +6,13 @@ use anyhow::Context;
 use bytes::Bytes;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::{Method, StatusCode};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::Token;
+use crate::kafka::secrets::in_form;
 use crate::net::{Received, Target};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
-const IN_FORM: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'*');
-
-pub(super) fn in_form(text: &str) -> String {
-    utf8_percent_encode(text, IN_FORM).to_string()
-}
 
 /// Asks by the client credentials grant.
 pub(super) async fn ask(target: &Target, mut headers: HeaderMap, fields: &[(&str, &str)]) -> anyhow::Result<Answer> {

@@ -67,8 +67,8 @@ struct Login {
 impl Login {
     /// A managed service's broker names say which region or namespace it is.
     fn first_broker_host(&self) -> String {
-        let first = self.kafka.brokers.iter().flat_map(|brokers| brokers.split(',')).next().unwrap_or_default();
-        let address = first.split_once("://").map_or(first, |(_, address)| address).trim();
+        let first = self.kafka.each_broker().next().unwrap_or_default();
+        let address = first.split_once("://").map_or(first, |(_, address)| address);
         address.split([':', '/']).next().unwrap_or_default().trim_end_matches('.').to_ascii_lowercase()
     }
 }
@@ -83,8 +83,9 @@ pub(super) struct TokenSource {
     mechanism: Mechanism,
     login: Login,
     oidc: oidc::Provider,
-    /// Locked while a token is asked for, so the other clients wait for that one.
     cache: Mutex<Cache>,
+    /// Locked while a token is asked for, so the other clients wait for that one.
+    asking: Mutex<()>,
     /// Names and values in turn.
     pub extensions: Vec<String>,
 }
@@ -99,34 +100,59 @@ impl TokenSource {
             login: Login { kafka: kafka.clone(), secrets, ca_file },
             oidc: oidc::Provider::default(),
             cache: Mutex::default(),
+            asking: Mutex::default(),
             extensions: extensions(kafka).unwrap_or_default(),
         })
     }
 
-    /// Blocks; librdkafka calls it on a thread of its own.
+    /// For a new client, which should not wait for a renewal while the old token is good.
+    pub fn token_at_hand(&self) -> Option<Token> {
+        lock(&self.cache).token(SystemTime::now()).ok()
+    }
+
+    /// Blocks. A refused token may have been revoked, or be for a secret that has since been mended.
+    pub fn token_after_refusal(&self) -> anyhow::Result<Token> {
+        if let Some(Token { principal, .. }) = self.token_at_hand().filter(|_| may_log("token refused")) {
+            tracing::warn!(principal, "a broker has refused a login, so the token is renewed early");
+        }
+        lock(&self.cache).doubt_token();
+        self.token()
+    }
+
+    /// Blocks.
     pub fn token(&self) -> anyhow::Result<Token> {
         let Login { kafka, secrets, .. } = &self.login;
         if let Some(path) = &kafka.sasl.token_file {
             let value = secrets.read(path, "kafka.sasl.token_file")?.expose().trim().into();
-            return Ok(Token::bearer(secrets.remember(value), Some(ASSUMED_LIFETIME)));
+            let token = Token::bearer(secrets.remember(value), Some(ASSUMED_LIFETIME));
+            anyhow::ensure!(token.expires > SystemTime::now(), "the token in kafka.sasl.token_file has expired");
+            return Ok(token);
         }
-        let mut cache = lock(&self.cache);
-        if cache.should_ask(SystemTime::now()) {
+        let _asking = lock(&self.asking);
+        if lock(&self.cache).should_ask(SystemTime::now()) {
             let answer = self.ask().map_err(|error| excerpt(&secrets.mask(format!("{error:#}")), MAX_FAILURE));
             if let Err(failure) = &answer
-                && cache.token(SystemTime::now()).is_ok()
+                && self.token_at_hand().is_some()
                 && may_log("token renewal")
             {
                 tracing::warn!("the token could not be renewed, and serves until it expires: {failure}");
             }
-            cache.note(answer, SystemTime::now());
+            lock(&self.cache).note(answer, SystemTime::now());
         }
-        let token = cache.token(SystemTime::now()).map_err(anyhow::Error::msg)?;
+        let token = lock(&self.cache).token(SystemTime::now()).map_err(anyhow::Error::msg)?;
         secrets.remember(token.value.clone());
         Ok(token)
     }
 
+    /// The caller's thread may belong to a runtime, in which no other can be started.
     fn ask(&self) -> anyhow::Result<Token> {
+        std::thread::scope(|scope| {
+            let asking = std::thread::Builder::new().spawn_scoped(scope, || self.ask_on_this_thread())?;
+            asking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn ask_on_this_thread(&self) -> anyhow::Result<Token> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let name = || spelling(self.mechanism);
         let token = runtime.block_on(async {

@@ -8,9 +8,10 @@ use base64::prelude::BASE64_STANDARD;
 use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HeaderMap};
 
-use super::endpoint::{self, Answer, in_form};
+use super::endpoint::{self, Answer};
 use super::{Login, Token};
 use crate::config::{Secret, Url};
+use crate::kafka::secrets::in_form;
 use crate::net::Target;
 
 /// How a client gives its id and secret. Providers differ, and none says which way it takes.
@@ -40,8 +41,7 @@ impl Provider {
         let target = Target::remote(url, login.ca_file.as_deref())?;
         let id = login.kafka.sasl.username.as_deref().unwrap_or_default();
         let secret = login.secrets.password(&login.kafka.sasl)?;
-        let encoded_secret = login.secrets.remember(in_form(secret.expose()).as_str().into());
-        let needs_encoding = in_form(id) != id || encoded_secret != secret;
+        let needs_encoding = in_form(id) != id || in_form(secret.expose()) != secret.expose();
         let mut first_refusal = None;
         for (index, way) in WAYS.into_iter().enumerate().cycle().skip(self.way.load(Relaxed)).take(WAYS.len()) {
             if way == Way::Unencoded && !needs_encoding {

@@ -92,7 +92,10 @@ impl Files {
         let longest = file.package().len() + longest_name(&file.message_type, &file.enum_type);
         ensure!(longest <= MAX_NAME, "a name has over {MAX_NAME} bytes");
         file.syntax.take_if(|syntax| syntax.is_empty());
-        (file.name, file.options, file.source_code_info, file.service) = (Some(name.into()), None, None, Vec::new());
+        file.name = Some(name.into());
+        file.options = None;
+        file.source_code_info = None;
+        file.service = Vec::new();
         drop_options(&mut file.message_type, &mut file.enum_type, &mut file.extension);
         self.files.insert(name.into(), file);
         Ok(())

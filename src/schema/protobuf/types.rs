@@ -197,7 +197,8 @@ impl Protobuf {
             for &index in path {
                 let own =
                     *level.iter().filter(|&&own| counts_entries || !self.messages[own].is_map_entry).nth(index)?;
-                (level, found) = (&self.messages[own].children, Some(own));
+                level = &self.messages[own].children;
+                found = Some(own);
             }
             found.filter(|&own| !self.messages[own].is_map_entry)
         };

@@ -17,9 +17,6 @@ use crate::replay::{Filter, Replay};
 use crate::sidecar::pipeline::Pipeline;
 use crate::sidecar::setup::{self, Mode};
 
-/// Someone is waiting at a terminal.
-const REGISTRY_PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
-
 pub struct Seen {
     /// Where it lies; for a dead letter, that is in the dead-letter topic only if it has a defect.
     pub topic_partition: Arc<TopicPartition>,
@@ -37,17 +34,19 @@ pub async fn peek(
     filter: Filter,
     each: impl FnMut(Seen) -> anyhow::Result<ControlFlow<()>>,
 ) -> anyhow::Result<()> {
-    let consumer = Consumer::reader(&Connector::new(settings), &settings.kafka.group, || ())?;
+    let connector = Connector::new(settings);
+    let consumer = Consumer::plain_reader(&connector)?;
     let mut bounds = Vec::new();
     for topic in setup::topics(settings, &consumer.client, topic)? {
         bounds.extend(bounds::between(&consumer.client, &topic.name, bounds::with_margin(&filter.times, settings))?);
     }
-    inspect(settings, &Replay::stretch(filter), bounds, each).await
+    inspect(settings, &connector, &Replay::stretch(filter), bounds, each).await
 }
 
 pub async fn peek_one(settings: &Settings, id: &MessageId) -> anyhow::Result<Seen> {
     let MessageId { topic_partition, offset } = id;
-    let consumer = Consumer::reader(&Connector::new(settings), &settings.kafka.group, || ())?;
+    let connector = Connector::new(settings);
+    let consumer = Consumer::plain_reader(&connector)?;
     let offsets_between = |times| {
         let all = bounds::between(&consumer.client, &topic_partition.topic, times)?;
         let own = all.into_iter().find(|(name, _)| name == topic_partition);
@@ -71,15 +70,21 @@ pub async fn peek_one(settings: &Settings, id: &MessageId) -> anyhow::Result<See
                 return Ok(ControlFlow::Continue(()));
             };
             indexes.insert(chunk.index);
-            (count, last) = (count.or(chunk.count), last.max(record.offset));
-            // An earlier message may have had the same id.
-            let is_whole =
-                count.take_if(|count| *count as usize == indexes.len()).inspect(|_| indexes.clear()).is_some();
-            Ok(if is_whole && record.offset >= *offset { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            count = count.or(chunk.count);
+            last = last.max(record.offset);
+            if count.is_some_and(|count| count as usize == indexes.len()) {
+                if record.offset >= *offset {
+                    return Ok(ControlFlow::Break(()));
+                }
+                // That was an earlier message with the same id.
+                count = None;
+                indexes.clear();
+            }
+            Ok(ControlFlow::Continue(()))
         })?;
     }
     let (replay, mut found) = (Replay::stretch(Filter { offset: Some(last), ..Filter::ANY }), None);
-    inspect(settings, &replay, vec![(topic_partition.clone(), from..last + 1)], |seen| {
+    inspect(settings, &connector, &replay, vec![(topic_partition.clone(), from..last + 1)], |seen| {
         found = Some(seen);
         Ok(ControlFlow::Break(()))
     })
@@ -91,6 +96,7 @@ pub async fn peek_one(settings: &Settings, id: &MessageId) -> anyhow::Result<See
 
 pub(super) async fn inspect(
     settings: &Settings,
+    connector: &Arc<Connector>,
     replay: &Replay,
     bounds: Bounds,
     mut each: impl FnMut(Seen) -> anyhow::Result<ControlFlow<()>>,
@@ -98,15 +104,10 @@ pub(super) async fn inspect(
     // No app is called, so no limit or batch applies, and routes only name their schemas.
     let routes =
         settings.app.routes.iter().cloned().map(|route| config::Route { url: None, drop: false, reply: None, ..route });
-    let app = config::App {
-        url: "http://localhost/".parse().ok(),
-        routes: routes.collect(),
-        timeout: config::Span(REGISTRY_PATIENCE),
-        ..config::App::default()
-    };
+    let app = config::App { url: "http://localhost/".parse().ok(), routes: routes.collect(), ..config::App::default() };
     let workers = config::Workers { ordering: Ordering::Partition, ..config::Workers::default() };
     let settings = Settings { app, workers, reply: config::Reply::default(), ..settings.clone() };
-    let mut run = Run::start(&settings, Mode::Inspection(replay), bounds, "reading")?;
+    let mut run = Run::start(&settings, connector, Mode::Inspection(replay), bounds)?;
     while !run.turn()? {
         let actions = run.pipeline.kept.replace(Vec::new()).unwrap_or_default();
         if actions.is_empty() {

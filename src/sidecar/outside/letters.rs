@@ -64,7 +64,7 @@ struct Entry {
 
 pub struct DeadLetters<'a> {
     pub(super) settings: &'a Settings,
-    connector: Arc<Connector>,
+    pub(super) connector: Arc<Connector>,
     consumer: Consumer,
     pub(super) marks: Marks,
     lock: Option<Lock>,
@@ -206,7 +206,7 @@ impl<'a> DeadLetters<'a> {
     /// The message as the app would get it.
     pub async fn show(&self, letter: &Letter) -> anyhow::Result<Seen> {
         let ((replay, bounds), mut found) = (self.replay_of(std::slice::from_ref(letter), None), None);
-        inspect(self.settings, &replay, bounds, |seen| {
+        inspect(self.settings, &self.connector, &replay, bounds, |seen| {
             found = Some(seen);
             Ok(ControlFlow::Break(()))
         })

@@ -31,10 +31,11 @@ pub struct Summary {
 }
 
 pub async fn replay_stretch(settings: &Settings, topic: &str, filter: Filter) -> anyhow::Result<Summary> {
-    let consumer = Consumer::reader(&Connector::new(settings), &settings.kafka.group, || ())?;
+    let connector = Connector::new(settings);
+    let consumer = Consumer::plain_reader(&connector)?;
     let bounds = bounds::between(&consumer.client, topic, bounds::with_margin(&filter.times, settings))?;
     drop(consumer);
-    deliver(settings, &Replay::stretch(filter), bounds, None).await
+    deliver(settings, &connector, &Replay::stretch(filter), bounds, None).await
 }
 
 /// The topic must be locked. A `body` stands in for that of the only letter.
@@ -52,18 +53,19 @@ pub async fn replay_letters(
         settings.payload.encoding = Encoding::None;
     }
     let (replay, bounds) = topic.replay_of(letters, mended);
-    deliver(&settings, &replay, bounds, Some(topic)).await
+    deliver(&settings, &topic.connector, &replay, bounds, Some(topic)).await
 }
 
 /// Goes on until all is done, or a signal comes.
 async fn deliver(
     settings: &Settings,
+    connector: &Arc<Connector>,
     replay: &Replay,
     bounds: Bounds,
     letters: Option<&DeadLetters<'_>>,
 ) -> anyhow::Result<Summary> {
     let mut stop = std::pin::pin!(stop_signal()?);
-    let mut run = Run::start(settings, Mode::Replay(replay), bounds, "replaying")?;
+    let mut run = Run::start(settings, connector, Mode::Replay(replay), bounds)?;
     run.pipeline.app.check_ready().await?;
     let (mut marking, mut app_seen) = (JoinSet::new(), Time::ZERO);
     let mut replies_seen = Time::ZERO;

@@ -1,5 +1,6 @@
 //! A pipeline that reads up to a fixed end.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
@@ -16,6 +17,9 @@ use crate::sidecar::pipeline::Pipeline;
 use crate::sidecar::setup::Mode;
 use crate::telemetry::progress_bar;
 
+/// Someone is waiting at a terminal.
+const INSPECTION_PATIENCE: Duration = Duration::from_secs(3);
+
 pub(super) struct Run {
     pub pipeline: Pipeline,
     pub bar: ProgressBar,
@@ -25,9 +29,13 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub fn start(settings: &Settings, mode: Mode, bounds: Bounds, what: &'static str) -> anyhow::Result<Self> {
-        let (mut pipeline, bar) =
-            (Pipeline::new(settings, &Connector::new(settings), mode)?, progress_bar(what, length(&bounds)));
+    pub fn start(settings: &Settings, connector: &Arc<Connector>, mode: Mode, bounds: Bounds) -> anyhow::Result<Self> {
+        let (what, patience) = match mode {
+            Mode::Inspection(_) => ("reading", INSPECTION_PATIENCE),
+            _ => ("replaying", settings.app.timeout.0),
+        };
+        let mut pipeline = Pipeline::new(settings, connector, mode)?;
+        let bar = progress_bar(what, length(&bounds));
         let starts = bounds.into_iter().map(|(topic_partition, offsets)| Start {
             identity: Identity::new("", &topic_partition, 0),
             topic_partition,
@@ -37,7 +45,7 @@ impl Run {
         pipeline.reader.reset(true);
         pipeline.reader.assign(starts.collect(), &mut pipeline.engine);
         let ids = pipeline.engine.partitions(Time::ZERO).map(|partition| partition.id).collect();
-        Ok(Self { pipeline, bar, ids, patience: settings.app.timeout.0 })
+        Ok(Self { pipeline, bar, ids, patience })
     }
 
     /// Does all that can be done now. True once everything has been read and has settled.

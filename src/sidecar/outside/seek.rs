@@ -54,7 +54,7 @@ fn repeated_and_skipped(settled: &[Range<i64>], log: &Range<i64>, to: i64) -> (i
 
 impl<'a> Seek<'a> {
     pub fn open(settings: &'a Settings) -> anyhow::Result<Self> {
-        Ok(Self { settings, consumer: Consumer::reader(&Connector::new(settings), &settings.kafka.group, || ())? })
+        Ok(Self { settings, consumer: Consumer::plain_reader(&Connector::new(settings))? })
     }
 
     /// The client ids of the group's members. A broker that cannot tell still refuses the commit while there are any.

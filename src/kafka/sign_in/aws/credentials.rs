@@ -7,9 +7,9 @@ use reqsign_aws_v4::{
     AssumeRoleCredentialProvider, AssumeRoleWithWebIdentityCredentialProvider, Credential, ECSCredentialProvider,
     EnvCredentialProvider, RequestSigner, StaticCredentialProvider,
 };
-use reqsign_core::{Context, ProvideCredential, Signer};
+use reqsign_core::Signer;
 
-use super::host::{Reach, context};
+use super::host::{Host, Reach};
 use crate::kafka::sign_in::{Login, variable};
 
 const NONE_SET: &str = "no AWS credentials: none of AWS_ACCESS_KEY_ID (keys), AWS_WEB_IDENTITY_TOKEN_FILE (IRSA) and \
@@ -23,24 +23,24 @@ pub(super) async fn find(login: &Login, region: &str) -> anyhow::Result<Credenti
     let own = of_pod(login, region, &session_name).await?;
     let Some(role) = &login.kafka.sasl.role_arn else { return Ok(own) };
 
-    let sts = context(login, Reach::ByProxy);
+    let sts = Host::new(login, Reach::ByProxy);
     let mut keys = StaticCredentialProvider::new(&own.access_key_id, &own.secret_access_key);
     if let Some(token) = &own.session_token {
         keys = keys.with_session_token(token);
     }
-    let signer = Signer::new(sts.clone(), keys, RequestSigner::new("sts", region));
+    let signer = Signer::new(sts.context(), keys, RequestSigner::new("sts", region));
     let provider = AssumeRoleCredentialProvider::new(role.clone(), signer)
         .with_region(region.into())
         .with_regional_sts_endpoint()
         .with_role_session_name(session_name);
-    provide(login, &sts, provider).await.with_context(|| format!("assuming kafka.sasl.role_arn ({role})"))
+    sts.provide(provider).await.with_context(|| format!("assuming kafka.sasl.role_arn ({role})"))
 }
 
 async fn of_pod(login: &Login, region: &str, session_name: &str) -> anyhow::Result<Credential> {
     let is_set = |name| variable(name).is_some();
     if is_set("AWS_ACCESS_KEY_ID") {
         anyhow::ensure!(is_set("AWS_SECRET_ACCESS_KEY"), "AWS_ACCESS_KEY_ID is set, but AWS_SECRET_ACCESS_KEY is not");
-        return provide(login, &context(login, Reach::Direct), EnvCredentialProvider).await;
+        return Host::new(login, Reach::Direct).provide(EnvCredentialProvider).await;
     }
     if is_set("AWS_WEB_IDENTITY_TOKEN_FILE") {
         let role = variable("AWS_ROLE_ARN").context("AWS_WEB_IDENTITY_TOKEN_FILE is set, but AWS_ROLE_ARN is not")?;
@@ -48,25 +48,13 @@ async fn of_pod(login: &Login, region: &str, session_name: &str) -> anyhow::Resu
             .with_region(region.into())
             .with_regional_sts_endpoint()
             .with_role_session_name(session_name.into());
-        let credential = provide(login, &context(login, Reach::ByProxy), provider).await;
+        let credential = Host::new(login, Reach::ByProxy).provide(provider).await;
         return credential.with_context(|| format!("trading AWS_WEB_IDENTITY_TOKEN_FILE for the role {role} (IRSA)"));
     }
     anyhow::ensure!(
         is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI") || is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"),
         NONE_SET
     );
-    let credential = provide(login, &context(login, Reach::Direct), ECSCredentialProvider::new()).await;
+    let credential = Host::new(login, Reach::Direct).provide(ECSCredentialProvider::new()).await;
     credential.context("asking the agent for the pod's credentials (Pod Identity)")
-}
-
-async fn provide(
-    login: &Login,
-    context: &Context,
-    provider: impl ProvideCredential<Credential = Credential>,
-) -> anyhow::Result<Credential> {
-    let credential = provider.provide_credential(context).await?.context(NONE_SET)?;
-    for secret in credential.session_token.iter().chain([&credential.secret_access_key]) {
-        login.secrets.remember(secret.as_str().into());
-    }
-    Ok(credential)
 }

@@ -2,16 +2,17 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context as _;
 use bytes::Bytes;
 use hyper::{Request, Response};
 use openssl::hash::MessageDigest;
+use reqsign_aws_v4::Credential;
 use reqsign_core::crypto::CryptoProvider;
-use reqsign_core::{Context, Error, FileRead, HttpSend, Result, StaticEnv};
+use reqsign_core::{Context, Error, FileRead, HttpSend, ProvideCredential, Result, StaticEnv};
 
-use crate::config::{Secret, Url};
+use crate::config::Url;
 use crate::kafka::secrets::Secrets;
 use crate::kafka::sign_in::endpoint::TIMEOUT;
 use crate::kafka::sign_in::{Login, variable};
@@ -26,25 +27,48 @@ pub(super) enum Reach {
 }
 
 #[derive(Clone)]
-struct Host {
+pub(super) struct Host {
     secrets: Arc<Secrets>,
     ca_file: Option<PathBuf>,
     reach: Reach,
+    /// Why a request got no answer. The library does not always pass that on.
+    silence: Arc<OnceLock<String>>,
 }
 
-pub(super) fn context(login: &Login, reach: Reach) -> Context {
-    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    let envs = names.filter(|name| name.starts_with("AWS_")).filter_map(|name| Some((name.clone(), variable(&name)?)));
-    let ca_file = login.ca_file.clone().or_else(|| variable("AWS_CA_BUNDLE").map(Into::into));
-    let host = Host { secrets: login.secrets.clone(), ca_file, reach };
-    if let Some(token) = variable("AWS_CONTAINER_AUTHORIZATION_TOKEN") {
-        host.secrets.remember(token.as_str().into());
+impl Host {
+    pub fn new(login: &Login, reach: Reach) -> Self {
+        if let Some(token) = variable("AWS_CONTAINER_AUTHORIZATION_TOKEN") {
+            login.secrets.remember(token.as_str().into());
+        }
+        let ca_file = login.ca_file.clone().or_else(|| variable("AWS_CA_BUNDLE").map(Into::into));
+        Self { secrets: login.secrets.clone(), ca_file, reach, silence: Arc::default() }
     }
-    Context::new()
-        .with_env(StaticEnv { home_dir: None, envs: envs.collect() })
-        .with_file_read(host.clone())
-        .with_http_send(host.clone())
-        .with_crypto(host)
+
+    pub fn context(&self) -> Context {
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let envs =
+            names.filter(|name| name.starts_with("AWS_")).filter_map(|name| Some((name.clone(), variable(&name)?)));
+        Context::new()
+            .with_env(StaticEnv { home_dir: None, envs: envs.collect() })
+            .with_file_read(self.clone())
+            .with_http_send(self.clone())
+            .with_crypto(self.clone())
+    }
+
+    pub async fn provide(
+        &self,
+        provider: impl ProvideCredential<Credential = Credential>,
+    ) -> anyhow::Result<Credential> {
+        let provided = provider.provide_credential(&self.context()).await;
+        if let Some(why) = self.silence.get() {
+            anyhow::bail!("{why}");
+        }
+        let credential = provided?.context("no credentials were given")?;
+        for secret in credential.session_token.iter().chain([&credential.secret_access_key]) {
+            self.secrets.remember(secret.as_str().into());
+        }
+        Ok(credential)
+    }
 }
 
 impl fmt::Debug for Host {
@@ -56,8 +80,12 @@ impl fmt::Debug for Host {
 impl FileRead for Host {
     /// The files are tokens.
     async fn file_read(&self, path: &str) -> Result<Vec<u8>> {
-        let named = |error: std::io::Error| std::io::Error::new(error.kind(), format!("{path}: {error}"));
-        Ok(self.secrets.remember(Secret::read(path.as_ref()).map_err(named)?).expose().into())
+        Ok(self
+            .secrets
+            .read(path.as_ref(), "the token file")
+            .map_err(|error| Error::config_invalid(error.to_string()))?
+            .expose()
+            .into())
     }
 }
 
@@ -72,7 +100,9 @@ impl HttpSend for Host {
             };
             target.fetch(request.method, request.headers, body.into(), TIMEOUT).await
         };
-        let received = exchange.await.context(url.clone()).map_err(|error| Error::unexpected(format!("{error:#}")))?;
+        let received = exchange
+            .await
+            .map_err(|error| Error::unexpected(self.silence.get_or_init(|| format!("{url}: {error:#}"))))?;
         Ok(Response::builder().status(received.status).body(Bytes::from(received.body))?)
     }
 }

@@ -42,13 +42,15 @@ async fn sign(login: &Login, region: &str, credential: &Credential) -> anyhow::R
     let now = Timestamp::from_second(Timestamp::now().as_second())?;
     // The library refuses credentials that end before the URL does, as the agent's may. The token then ends with them.
     let lasting = Credential { expires_in: None, ..credential.clone() };
-    let context = host::context(login, host::Reach::Direct);
+    let context = host::Host::new(login, host::Reach::Direct).context();
     let signer = RequestSigner::new("kafka-cluster", region).with_time(now);
     signer.sign_request(&context, &mut request, Some(&lasting), Some(LIFETIME)).await?;
 
     let value = BASE64_URL_SAFE_NO_PAD.encode(format!("{}&User-Agent={USER_AGENT}", request.uri));
     let expires = credential.expires_in.map_or(now + LIFETIME, |credential_ends| credential_ends.min(now + LIFETIME));
-    Ok(Token { value: value.as_str().into(), principal: "outrigger".into(), expires: expires.as_system_time() })
+    // Only the log shows this.
+    let principal = format!("the key {} in {region}", credential.access_key_id);
+    Ok(Token { value: value.as_str().into(), principal, expires: expires.as_system_time() })
 }
 
 #[cfg(test)]

@@ -1,0 +1,71 @@
+//! Spaces out a client's connections while its logins are refused.
+//!
+//! librdkafka tries again many times a second, which floods a broker or a KDC and locks accounts.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// librdkafka tells of a refusal that repeats only every 30 s, so one is taken to last for longer than that.
+const REFUSAL_LASTS: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct LoginPace {
+    /// The first and the latest of a run of refusals.
+    refusals: Option<(Instant, Instant)>,
+    /// When the latest connection to each address may begin, or began.
+    turns: HashMap<String, Instant>,
+}
+
+impl LoginPace {
+    pub fn note_refusal(&mut self, now: Instant) {
+        let first = self.refusing_since(now).unwrap_or(now);
+        self.refusals = Some((first, now));
+    }
+
+    fn refusing_since(&self, now: Instant) -> Option<Instant> {
+        self.refusals.filter(|(_, latest)| now < *latest + REFUSAL_LASTS).map(|(first, _)| first)
+    }
+
+    /// When a connection to this address may begin. `None` if it follows no refusal, and may begin at once.
+    ///
+    /// The pause is as long as the refusals have lasted, so the tries come at about 0, 1, 2, 4, 8, 16 and 26 s.
+    pub fn take_turn(&mut self, address: &str, now: Instant) -> Option<Instant> {
+        let previous = self.turns.get(address).copied().filter(|&previous| now < previous + LONGEST_PAUSE);
+        let turn = self.refusing_since(now).zip(previous).map(|(since, previous)| {
+            let pause = previous.saturating_duration_since(since).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            (previous + pause).clamp(now, now + LONGEST_PAUSE)
+        });
+        self.turns.insert(address.into(), turn.unwrap_or(now));
+        turn
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_grows_while_logins_are_refused() {
+        let (mut pace, start) = (LoginPace::default(), Instant::now());
+        assert_eq!(pace.take_turn("a:1", start), None);
+        let (mut now, mut tries) = (start, Vec::new());
+        for _ in 0..7 {
+            pace.note_refusal(now);
+            now = pace.take_turn("a:1", now).expect("it follows a refusal");
+            tries.push((now - start).as_secs());
+        }
+        assert_eq!(tries, [1, 2, 4, 8, 16, 26, 36]);
+    }
+
+    #[test]
+    fn other_brokers_and_later_connections_do_not_wait() {
+        let (mut pace, start) = (LoginPace::default(), Instant::now());
+        pace.take_turn("a:1", start);
+        assert_eq!(pace.take_turn("a:1", start), None);
+        pace.note_refusal(start);
+        assert_eq!(pace.take_turn("b:1", start), None);
+        assert_eq!(pace.take_turn("a:1", start + LONGEST_PAUSE), None);
+    }
+}
