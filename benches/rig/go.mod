@@ -1,6 +1,6 @@
 module rig
 
-go 1.26.4
+go 1.26.0
 
 require (
 	github.com/klauspost/compress v1.20.3

@@ -1,6 +1,6 @@
 module franz
 
-go 1.26.4
+go 1.26.0
 
 require (
 	github.com/hamba/avro/v2 v2.31.0

@@ -1,6 +1,6 @@
 module outrigger/tests/cloudevents
 
-go 1.26.4
+go 1.26.0
 
 require github.com/cloudevents/sdk-go/v2 v2.16.2
 
