@@ -93,7 +93,7 @@ impl<'a> Output<'a> {
         let mut text = [0; 9];
         for digit in text[..count].iter_mut().rev() {
             *digit = b'0' + (number % 10) as u8;
-            number = number / 10;
+            number /= 10;
         }
         self.raw(&text[..count]);
     }

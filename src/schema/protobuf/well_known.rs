@@ -55,8 +55,8 @@ impl Seconds {
         self.check(seconds, nanos)?;
         let (mut fraction, mut digits) = (u64::from(nanos.unsigned_abs()), 9);
         while digits > 0 && fraction.is_multiple_of(1000) {
-            fraction = fraction / 1000;
-            digits = digits - 3;
+            fraction /= 1000;
+            digits -= 3;
         }
         out.byte(b'"');
         if self == Self::Timestamp {
