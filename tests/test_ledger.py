@@ -46,7 +46,7 @@ def test_memory_stays_flat_while_records_pass_a_stuck_one(kafka, group, topic, s
             peaks.append(running.peak_rss())
         print(f"\npeak MiB after each {step:,} records: {[round(peak / MIB, 1) for peak in peaks]}")
         assert peaks[-1] - peaks[1] < (8 if full else 4) * MIB
-        assert running.metric("pending_records") == 1
+        running.wait_metric("pending_records", 1)
 
         app.release()
         kafka.wait_caught_up(group, topic)

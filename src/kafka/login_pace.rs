@@ -34,8 +34,12 @@ impl LoginPace {
     pub fn take_turn(&mut self, address: &str, now: Instant) -> Option<Instant> {
         let previous = self.turns.get(address).copied().filter(|&previous| now < previous + LONGEST_PAUSE);
         let turn = self.refusing_since(now).zip(previous).map(|(since, previous)| {
+            // A broker's second connection, as the group's coordinator, shares the turn that the first waits for.
+            if previous > now {
+                return previous;
+            }
             let pause = previous.saturating_duration_since(since).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-            (previous + pause).clamp(now, now + LONGEST_PAUSE)
+            now.max(previous + pause)
         });
         self.turns.insert(address.into(), turn.unwrap_or(now));
         turn
@@ -67,5 +71,13 @@ mod tests {
         pace.note_refusal(start);
         assert_eq!(pace.take_turn("b:1", start), None);
         assert_eq!(pace.take_turn("a:1", start + LONGEST_PAUSE), None);
+    }
+
+    #[test]
+    fn connections_that_wait_together_go_together() {
+        let (mut pace, start) = (LoginPace::default(), Instant::now());
+        pace.take_turn("a:1", start);
+        pace.note_refusal(start);
+        assert_eq!([(); 2].map(|()| pace.take_turn("a:1", start)), [Some(start + FIRST_PAUSE); 2]);
     }
 }

@@ -25,7 +25,9 @@ pub(super) fn cause_of(trouble: &str) -> &'static str {
     known.map_or("a broker is unreachable (kafka.brokers, or the address that it advertises)", |(_, cause)| cause)
 }
 
-/// Whether the connection got as far as the login.
+/// A broker hangs up in the state AUTH_REQ if it is too old to say that it refuses.
 pub(super) fn is_refused_login(trouble: &str) -> bool {
-    trouble.contains("SASL authentication") || trouble.contains("in state AUTH")
+    ["SASL authentication", "Unsupported SASL mechanism", "in state AUTH_REQ"]
+        .iter()
+        .any(|words| trouble.contains(words))
 }

@@ -12,7 +12,7 @@ from unittest.mock import patch
 from urllib.parse import parse_qsl, urlsplit
 
 from harness.app import Answer, App, Request
-from harness.secure import SecretVolume, token
+from harness.secure import BRIEF_LOGIN, SecretVolume, token
 from harness.util import unique
 
 REGION = "eu-west-1"
@@ -61,7 +61,12 @@ class Cloud(ABC):
             self.faults.append(repr(fault))
             return Answer(401)
         self.accepted.append(value)
-        return Answer(body=f"{principal} {int(expiry * 1000)}".encode()) if expiry > time.time() else Answer(401)
+        now = time.time()
+        # A client renews only once a second, and Kafka refuses a second login within one. So a session that ended with
+        # a token of a few seconds would break, as no real one does.
+        session_ends = expiry if expiry > now + 60 else now + BRIEF_LOGIN
+        is_good = now < expiry + BRIEF_LOGIN
+        return Answer(body=f"{principal} {int(session_ends * 1000)}".encode()) if is_good else Answer(401)
 
     @abstractmethod
     def answer(self, request: Request) -> Answer: ...
