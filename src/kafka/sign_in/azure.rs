@@ -5,7 +5,9 @@ use std::path::Path;
 use anyhow::Context;
 use hyper::header::HeaderMap;
 
-use super::{Login, Token, endpoint, variable};
+use super::endpoint;
+use super::login::{Login, variable};
+use super::token::Token;
 use crate::config::Url;
 use crate::kafka::secrets::in_form;
 use crate::net::Target;

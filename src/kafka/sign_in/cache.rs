@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::Token;
+use super::token::Token;
 
 /// Each client asks again 10 s after a failure. This keeps several of them from adding up.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);

@@ -8,7 +8,7 @@ use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::{Method, StatusCode};
 use serde_json::Value;
 
-use super::Token;
+use super::token::Token;
 use crate::kafka::secrets::in_form;
 use crate::net::{Received, Target};
 

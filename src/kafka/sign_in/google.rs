@@ -11,7 +11,8 @@ use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::json;
 
 use super::endpoint::{Answer, TIMEOUT};
-use super::{Login, Token, variable};
+use super::login::{Login, variable};
+use super::token::Token;
 use crate::config::Url;
 use crate::net::{Received, Target};
 

@@ -6,77 +6,28 @@ mod cache;
 mod endpoint;
 mod extensions;
 mod google;
+mod login;
 mod oidc;
+mod token;
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::Context;
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use serde_json::Value;
 
 use super::properties::TOKEN_CA_FILE;
 use super::secrets::Secrets;
-use crate::config::{Kafka, Mechanism, Secret, spelling};
+use crate::config::{Kafka, Mechanism, spelling};
 use crate::telemetry::may_log;
 use crate::{excerpt, lock};
 use cache::Cache;
 pub(super) use extensions::extensions;
+use login::Login;
+use token::ASSUMED_LIFETIME;
+pub(super) use token::Token;
 
-/// For a token in a file, which may be replaced long before it expires, and for one that tells no expiry.
-const ASSUMED_LIFETIME: Duration = Duration::from_secs(60);
 /// How much is shown of a failure, which may quote a server at any length.
 const MAX_FAILURE: usize = 700;
-
-#[derive(Clone)]
-pub(super) struct Token {
-    pub value: Secret,
-    pub principal: String,
-    pub expires: SystemTime,
-}
-
-impl Token {
-    /// If the value is a JWT, its claims may shorten the lifetime. Checking them is the broker's job.
-    fn bearer(value: Secret, lifetime: Option<Duration>) -> Self {
-        let claims = claims(&value).unwrap_or_default();
-        let claimed = claims["exp"]
-            .as_f64()
-            .and_then(|seconds| SystemTime::UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds).ok()?));
-        let now = SystemTime::now();
-        let expires = claimed.into_iter().chain(lifetime.map(|lifetime| now + lifetime)).min();
-        let principal = claims["sub"].as_str().unwrap_or("outrigger").into();
-        Self { value, principal, expires: expires.unwrap_or(now + ASSUMED_LIFETIME) }
-    }
-}
-
-fn claims(token: &Secret) -> Option<Value> {
-    let encoded = token.expose().split('.').nth(1)?.trim_end_matches('=');
-    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()
-}
-
-/// What each way to get a token works from.
-struct Login {
-    kafka: Kafka,
-    secrets: Arc<Secrets>,
-    /// An authority to trust for token endpoints, beside the system's.
-    ca_file: Option<PathBuf>,
-}
-
-impl Login {
-    /// A managed service's broker names say which region or namespace it is.
-    fn first_broker_host(&self) -> String {
-        let first = self.kafka.each_broker().next().unwrap_or_default();
-        let address = first.split_once("://").map_or(first, |(_, address)| address);
-        address.split([':', '/']).next().unwrap_or_default().trim_end_matches('.').to_ascii_lowercase()
-    }
-}
-
-/// An empty variable is an unset one, and the line end that a Secret often has is no part of the value.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
 
 /// Serves all the clients of a process, so that together they ask for no more tokens than one would.
 pub(super) struct TokenSource {

@@ -9,7 +9,8 @@ use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HeaderMap};
 
 use super::endpoint::{self, Answer};
-use super::{Login, Token};
+use super::login::Login;
+use super::token::Token;
 use crate::config::{Secret, Url};
 use crate::kafka::secrets::in_form;
 use crate::net::Target;

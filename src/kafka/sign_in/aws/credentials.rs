@@ -10,7 +10,7 @@ use reqsign_aws_v4::{
 use reqsign_core::Signer;
 
 use super::host::{Host, Reach};
-use crate::kafka::sign_in::{Login, variable};
+use crate::kafka::sign_in::login::{Login, variable};
 
 const NONE_SET: &str = "no AWS credentials: none of AWS_ACCESS_KEY_ID (keys), AWS_WEB_IDENTITY_TOKEN_FILE (IRSA) and \
     AWS_CONTAINER_CREDENTIALS_FULL_URI (Pod Identity) is set; EKS sets the last two when it makes a pod whose service \

@@ -15,7 +15,7 @@ use reqsign_core::{Context, Error, FileRead, HttpSend, ProvideCredential, Result
 use crate::config::Url;
 use crate::kafka::secrets::Secrets;
 use crate::kafka::sign_in::endpoint::TIMEOUT;
-use crate::kafka::sign_in::{Login, variable};
+use crate::kafka::sign_in::login::{Login, variable};
 use crate::net::Target;
 
 #[derive(Clone, Copy)]

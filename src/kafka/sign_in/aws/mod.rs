@@ -12,7 +12,8 @@ use reqsign_aws_v4::{Credential, EMPTY_STRING_SHA256, PayloadHash, RequestSigner
 use reqsign_core::SignRequest;
 use reqsign_core::time::Timestamp;
 
-use super::{Login, Token, variable};
+use super::login::{Login, variable};
+use super::token::Token;
 
 const LIFETIME: Duration = Duration::from_secs(900);
 const USER_AGENT: &str = concat!("outrigger%2F", env!("CARGO_PKG_VERSION"));
