@@ -99,8 +99,6 @@ impl Client {
             rd::rd_kafka_conf_set_events(conf.ptr(), events | rd::RD_KAFKA_EVENT_ERROR);
             if properties.get("security.protocol").is_some_and(|protocol| protocol.to_lowercase().contains("sasl")) {
                 open::rd_kafka_conf_set_resolve_cb(conf.ptr(), resolve_in_turn);
-                // With no address kept, it is called before each connection.
-                conf.set("broker.address.ttl", "0").map_err(Error::new)?;
             }
             if context.tokens.is_some() {
                 rd::rd_kafka_conf_set_oauthbearer_token_refresh_cb(conf.ptr(), Some(refresh_token));

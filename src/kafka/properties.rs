@@ -167,6 +167,10 @@ fn set_security(properties: &mut Properties, kafka: &Kafka) {
     if let Some(mechanism) = kafka.sasl.mechanism {
         properties.set("sasl.mechanisms", mechanism.on_the_wire());
     }
+    if protocol_in_use(kafka).starts_with("sasl") {
+        // Refused logins are paced where a broker's name is looked up, so each connection must look it up.
+        properties.set("broker.address.ttl", 0);
+    }
     if kafka.sasl.mechanism == Some(Mechanism::Gssapi) {
         // The Kerberos library gets its tickets from the keytab, so librdkafka need not run kinit in a shell.
         properties.set("sasl.kerberos.min.time.before.relogin", 0);
