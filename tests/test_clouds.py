@@ -196,6 +196,7 @@ def test_a_token_that_the_broker_refuses_is_tried_gently_and_replaced(kafka, tra
     assert len(logins) <= 2 * (6 + (logins[-1].received_at - logins[0].received_at) / 10)
     del google.issued[next(iter(google.issued))]
     kafka.judge.handler = google.judge
+    running.wait_assigned(1, timeout=90)
     traffic.assert_all_settles()
 
 

@@ -17,6 +17,7 @@ TUNINGS = {
         "queued.min.messages": 100_000,
         "reconnect.backoff.max.ms": 10_000,
         "compression.type": "zstd",
+        "isolation.level": "read_committed",
     },
     "the-least-prefetch": {
         "max.partition.fetch.bytes": KIB,

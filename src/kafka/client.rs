@@ -24,7 +24,7 @@ pub(super) struct Context {
     /// Set once this client has been given a token.
     holder_of_token: AtomicPtr<rd::rd_kafka_t>,
     uses_kerberos: bool,
-    login_pace: Mutex<LoginPace>,
+    pub login_pace: Mutex<LoginPace>,
     last_trouble: Mutex<Option<String>>,
     /// The brokers that have answered since any connection last failed.
     pub answering: Mutex<HashSet<i32>>,

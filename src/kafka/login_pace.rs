@@ -24,6 +24,11 @@ impl LoginPace {
         self.refusals = Some((first, now));
     }
 
+    /// A broker has answered, so the connections that follow from its answer need not wait.
+    pub fn note_success(&mut self) {
+        self.refusals = None;
+    }
+
     fn refusing_since(&self, now: Instant) -> Option<Instant> {
         self.refusals.filter(|(_, latest)| now < *latest + REFUSAL_LASTS).map(|(first, _)| first)
     }
@@ -71,6 +76,15 @@ mod tests {
         pace.note_refusal(start);
         assert_eq!(pace.take_turn("b:1", start), None);
         assert_eq!(pace.take_turn("a:1", start + LONGEST_PAUSE), None);
+    }
+
+    #[test]
+    fn a_success_ends_the_pauses() {
+        let (mut pace, start) = (LoginPace::default(), Instant::now());
+        pace.take_turn("a:1", start);
+        pace.note_refusal(start);
+        pace.note_success();
+        assert_eq!(pace.take_turn("a:1", start), None);
     }
 
     #[test]

@@ -13,6 +13,7 @@ use rdkafka::bindings::rd_kafka_admin_op_t::*;
 
 use super::client::Client;
 use super::native::{Code, Error, NativeEvent, Owned, c_string, millis, open, slice, text, with_message};
+use crate::lock;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -88,6 +89,7 @@ impl Client {
             let (all, only) = (topic.is_none().into(), topic.as_ref().map_or(null_mut(), Owned::ptr));
             Error::check_number(open::rd_kafka_metadata(self.ptr(), all, only, &raw mut metadata, millis(TIMEOUT)))
                 .map_err(|error| self.explain(error))?;
+            lock(&self.context().login_pace).note_success();
             let answer = &*metadata;
             let brokers = slice(answer.brokers, answer.broker_cnt as usize).iter();
             let brokers: HashMap<_, _> =

@@ -85,7 +85,9 @@ def _is_property(name: str) -> bool:
     try:
         Producer({name: "", "never.a.property": ""})
     except KafkaException as error:
-        return f'No such configuration property: "{name}"' not in str(error)
+        # librdkafka also tries a name without this prefix.
+        unknown = (f'No such configuration property: "{tried}"' for tried in (name, name.removeprefix("topic.")))
+        return not any(words in str(error) for words in unknown)
     raise AssertionError("librdkafka took an unknown property")
 
 
