@@ -1,6 +1,6 @@
 # BUILD_IMAGE needs Rust, gcc, g++, make, perl and CA certificates.
 # RUNTIME_IMAGE needs libgcc and a glibc no older than BUILD_IMAGE's. It needs no shell.
-ARG BUILD_IMAGE=rust:1.95-bookworm
+ARG BUILD_IMAGE=rust:1.100-bookworm
 ARG RUNTIME_IMAGE=debian:bookworm-slim
 
 # Built against empty sources, so that this layer changes only with Cargo.toml and Cargo.lock.

@@ -23,7 +23,7 @@ jobs:
     runs-on: ${{ matrix.runner }}
     env:
       ARCH: ${{ matrix.arch }}
-      RUSTUP_TOOLCHAIN: "1.95"
+      RUSTUP_TOOLCHAIN: "1.100"
     steps:
       - uses: actions/checkout@v5
       - uses: azure/setup-helm@v4

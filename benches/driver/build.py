@@ -40,7 +40,7 @@ def java_class_path(source: Path) -> str:
     def compile_peer() -> None:
         subprocess.run(["mvn", "-q", "-B", COPY_JARS, f"-DoutputDirectory={jars}"], cwd=source, check=True)
         # Vert.x's classes name annotations that it does not ship.
-        javac = [java_tool("javac"), "--release", "17", "-Xlint:all,-classfile", "-Werror"]
+        javac = [java_tool("javac"), "--release", "25", "-Xlint:all,-classfile", "-Werror"]
         subprocess.run([*javac, "-cp", f"{jars}/*", "-d", jars, "Peer.java"], cwd=source, check=True)
 
     _refresh(jars / "Peer.class", [source / "Peer.java", source / "pom.xml"], compile_peer)

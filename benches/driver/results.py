@@ -34,7 +34,7 @@ class Results:
         rounded = {name: round(value, 4) for name, value in figures.items()}
         self.runs.setdefault(workload, {}).setdefault(contender, []).append(rounded)
 
-    def over(self, older: "Results", mix: bool) -> "Results":
+    def over(self, older: Results, mix: bool) -> Results:
         """With `mix`, a workload keeps the older figures of contenders that did not run it this time."""
         runs = {name: (older.runs.get(name, {}) if mix else {}) | new for name, new in self.runs.items()}
         return Results(self.machine or older.machine, older.runs | runs)

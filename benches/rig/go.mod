@@ -1,11 +1,11 @@
 module rig
 
-go 1.26.0
+go 1.27.0
 
 require (
-	github.com/klauspost/compress v1.20.3
-	github.com/pierrec/lz4/v4 v4.1.33
-	github.com/twmb/franz-go v1.22.3
+	github.com/klauspost/compress v1.21.1
+	github.com/pierrec/lz4/v4 v4.2.1
+	github.com/twmb/franz-go v1.22.6
 )
 
-require github.com/twmb/franz-go/pkg/kmsg v1.15.1 // indirect
+require github.com/twmb/franz-go/pkg/kmsg v1.15.3 // indirect

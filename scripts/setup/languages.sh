@@ -13,12 +13,12 @@ need() {
   [[ $("$@" 2>&1) =~ $version ]] || missing+=("$package")
 }
 
-need python=3.11 '^\(3, 1[1-3]\)' python3 -c 'import ensurepip, sys; print(sys.version_info[:2])'
-# Kafka 4 needs 17, and Kafka 2.7 uses what 24 has removed.
-need openjdk=17 'javac (17|21)\.' javac -version
-need maven=3.9 'Apache Maven 3\.([89]|[1-9][0-9])' mvn --version
-need go-nocgo=1.26 'go1\.(2[6-9]|[3-9][0-9])' go version
-need nodejs=22 "node: '([2-9][0-9])\." npm version
+need python=3.15 '^\(3, (1[5-9]|[2-9][0-9])\)' python3 -c 'import ensurepip, sys; print(sys.version_info[:2])'
+need openjdk=25 'javac (2[5-9]|[3-9][0-9])' javac -version
+# conda-forge may lag on these two. Its Go fetches the release that a go.mod names, and its Maven only copies jars.
+need maven 'Apache Maven (3\.[1-9][0-9]|[4-9])' mvn --version
+need go-nocgo 'go1\.(2[7-9]|[3-9][0-9])' go version
+need nodejs=26 "node: '(2[6-9]|[3-9][0-9])\." npm version
 need openssl=3 'OpenSSL [3-9]\.' openssl version
 need util-linux 'from util-linux' prlimit --version
 need perl 'This is perl' perl -MIPC::Cmd -MFindBin -e 'print "This is perl"'

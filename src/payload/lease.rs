@@ -25,7 +25,7 @@ impl Budget {
     /// `None` if there is no room.
     pub fn lease(self: &Arc<Self>, bytes: u64) -> Option<Lease> {
         let fits = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= self.limit);
-        self.used.fetch_update(Relaxed, Relaxed, fits).ok().map(|_| Lease { budget: self.clone(), bytes })
+        self.used.try_update(Relaxed, Relaxed, fits).ok().map(|_| Lease { budget: self.clone(), bytes })
     }
 }
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -21,7 +21,6 @@ from confluent_kafka.cimpl import NewPartitions, NewTopic
 from harness import wire
 from harness.util import MIB, TOOLS, free_port, now_ms, port_open, to_bytes, unique, wait_until
 
-T = TypeVar("T")
 Properties = Mapping[str, Any]
 
 JVM = ["java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
@@ -258,7 +257,7 @@ class Kafka:
             headers = [(name.encode(), value) for name, value in message.headers() or []]
         return Record(message.value(), message.key(), headers, partition, message.timestamp()[1], topic, offset)
 
-    def _ask_each(self, ask: Callable[[str], T | None]) -> T:
+    def _ask_each[T](self, ask: Callable[[str], T | None]) -> T:
         """Finds the leader or coordinator by trying every broker."""
 
         def attempt() -> list[T]:
@@ -437,7 +436,7 @@ def _nullable(data: bytes | str | None) -> bytes | None:
     return None if data is None else to_bytes(data)
 
 
-def _retry(ask: Callable[[], T]) -> T:
+def _retry[T](ask: Callable[[], T]) -> T:
     """A broker refuses questions while leaders and coordinators move."""
     errors = []
 

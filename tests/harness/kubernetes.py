@@ -61,7 +61,7 @@ class Helm:
             raise HelmError(done.stdout + done.stderr)
         return done.stdout
 
-    def render(self, *values: Values) -> "Rendered":
+    def render(self, *values: Values) -> Rendered:
         """The release `orders` in the namespace `shop`, with these values over the example's."""
         return Rendered(self.run("template", "orders", CHART, "--namespace=shop", values=(EXAMPLE_VALUES, *values)))
 

@@ -9,7 +9,6 @@ import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / "target" / "tools"
@@ -18,7 +17,6 @@ os.environ["PATH"] = f"{TOOLS}/languages/bin:{os.environ['PATH']}"
 KIB = 1024
 MIB = 1024 * KIB
 
-T = TypeVar("T")
 
 # Below the kernel's ephemeral range, so that no outgoing connection takes a port before its server binds it.
 _PORTS = range(12000, 30000)
@@ -59,7 +57,7 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def wait_until(condition: Callable[[], T | None], what: str | Callable[[], str] = "", timeout: float = 30) -> T:
+def wait_until[T](condition: Callable[[], T | None], what: str | Callable[[], str] = "", timeout: float = 30) -> T:
     """Returns the condition's first true value. A callable `what` describes the state at the timeout."""
     deadline = time.monotonic() + timeout
     pause = 0.01

@@ -1,6 +1,6 @@
 module bento
 
-go 1.26.5
+go 1.27.0
 
 require github.com/warpstreamlabs/bento v1.20.0
 

@@ -5,6 +5,6 @@
   <version>1</version>
   <dependencies>
     <dependency><groupId>io.confluent.parallelconsumer</groupId><artifactId>parallel-consumer-vertx</artifactId><version>0.5.3.3</version></dependency>
-    <dependency><groupId>org.apache.httpcomponents.client5</groupId><artifactId>httpclient5</artifactId><version>5.5</version></dependency>
+    <dependency><groupId>org.apache.httpcomponents.client5</groupId><artifactId>httpclient5</artifactId><version>5.6.5</version></dependency>
   </dependencies>
 </project>
