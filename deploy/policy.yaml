@@ -26,8 +26,10 @@ spec:
     # Put your image here.
     - name: image
       expression: object.metadata.annotations[?'outrigger/image'].orValue('outrigger:0.1.0')
+    - name: portText
+      expression: object.metadata.annotations[?'outrigger/port'].orValue('9464')
     - name: port
-      expression: int(object.metadata.annotations[?'outrigger/port'].orValue('9464'))
+      expression: int(variables.portText)
     # buffer.spill_size (4 GiB by default) and a tenth more.
     - name: disk
       expression: object.metadata.annotations[?'outrigger/disk'].orValue('4506Mi')
@@ -37,7 +39,15 @@ spec:
       expression: object.metadata.annotations[?'outrigger/cpu-limit'].orValue('')
     - name: appName
       expression: object.metadata.annotations[?'outrigger/container'].orValue(object.spec.containers[0].name)
-    # A name that no container has is looked up in a map, so that the error quotes it.
+    - name: complaint
+      expression: >-
+        !object.spec.containers.exists(container, container.name == variables.appName)
+        ? 'outrigger/container must name a container of this pod, not ' + variables.appName
+        : !variables.portText.matches('^[0-9]{1,5}$') ? 'outrigger/port must be a number, not ' + variables.portText
+        : !isQuantity(variables.disk) ? 'outrigger/disk must be a size such as 1Gi, not ' + variables.disk
+        : !isQuantity(variables.memory) ? 'outrigger/memory-limit must be a size such as 1Gi, not ' + variables.memory
+        : variables.cpu != '' && !isQuantity(variables.cpu) ? 'outrigger/cpu-limit must be such as 500m, not ' + variables.cpu
+        : ''
     - name: appIndex
       expression: >-
         object.spec.containers.transformMapEntry(index, container, {container.name: index})[variables.appName]
@@ -55,11 +65,18 @@ spec:
         : ''
 
   mutations:
+    # A mutation has no way to refuse a pod but to fail. A key that a map lacks is quoted in the error.
+    # The mutations after it still run, and must not hide that error with one of their own.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: "variables.complaint == '' ? [] : [JSONPatch{op: {'': ''}[variables.complaint]}]"
+
     # The sidecar goes after the other init containers, so that a mesh's proxy outlives it.
     # CEL wants the values of a map to have one type, and dyn() gives them that.
     - patchType: JSONPatch
       jsonPatch:
         expression: |
+          variables.complaint != '' ? [] :
           (has(object.spec.initContainers) ? [] : [JSONPatch{op: 'add', path: '/spec/initContainers', value: []}]) +
           (has(object.spec.volumes) ? [] : [JSONPatch{op: 'add', path: '/spec/volumes', value: []}]) +
           [
@@ -118,7 +135,7 @@ spec:
     - patchType: JSONPatch
       jsonPatch:
         expression: |
-          !('outrigger/secret' in object.metadata.annotations) ? [] : [
+          variables.complaint != '' || !('outrigger/secret' in object.metadata.annotations) ? [] : [
             JSONPatch{op: 'add', path: '/spec/volumes/-', value: {
               'name': dyn('outrigger-secrets'),
               'secret': dyn({'secretName': object.metadata.annotations['outrigger/secret']})

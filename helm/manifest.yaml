@@ -44,6 +44,7 @@ spec:
             preStop: # drain while the app is still alive
               exec:
                 command: [/usr/local/bin/outrigger, drain]
+          terminationMessagePolicy: FallbackToLogsOnError
           resources:
             # Spill files have no names, so the kubelet's scans miss them. The request makes the scheduler leave room.
             requests: {cpu: 50m, memory: 64Mi, ephemeral-storage: 4506Mi}

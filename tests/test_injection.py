@@ -1,6 +1,7 @@
 """The kustomize component and the admission policy on a real API server, under restricted pod security."""
 
 import copy
+import json
 import os
 import re
 import subprocess
@@ -15,6 +16,7 @@ from harness.util import ROOT, unique, wait_until
 MANUAL = (ROOT / "docs" / "kubernetes.md").read_text()
 WAIT = {"httpGet": {"path": "/drained?min=5s", "port": 9464, "scheme": "HTTP"}}
 OWN_HOOKS = {"preStop": {"exec": {"command": ["nginx", "-s", "quit"]}}, "postStart": {"sleep": {"seconds": 1}}}
+OF_THE_SETTINGS = ("image", "env", "volumeMounts")
 RESTRICTED = {
     "runAsNonRoot": True,
     "allowPrivilegeEscalation": False,
@@ -38,8 +40,9 @@ def deployment(**app):
     return made
 
 
-def kustomize(directory, *deployments):
-    kustomization = documented("kustomization.yaml")
+def kustomize(directory, *deployments, **more):
+    directory.mkdir(exist_ok=True)
+    kustomization = documented("kustomization.yaml") | more
     kustomization["components"] = [os.path.relpath(ROOT / "deploy" / "kustomize", directory)]
     (directory / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
     (directory / "deployment.yaml").write_text(yaml.safe_dump_all(deployments))
@@ -52,11 +55,22 @@ def pod_of(plane, namespace, made):
     return plane.wait_pods(namespace, 1)[0]
 
 
+def assert_holds(given, wanted):
+    """The API server adds its defaults."""
+    if isinstance(wanted, dict):
+        for field, value in wanted.items():
+            assert_holds(given[field], value)
+    elif isinstance(wanted, list):
+        for pair in zip(given, wanted, strict=True):
+            assert_holds(*pair)
+    else:
+        assert given == wanted
+
+
 def assert_has_a_sound_sidecar(pod, tmp_path):
     (sidecar,) = (each for each in pod["spec"]["initContainers"] if each["name"] == "outrigger")
     (reference,) = yaml.safe_load(MANIFEST.read_text())["spec"]["template"]["spec"]["initContainers"]
-    assert all(sidecar[field] == reference[field] for field in ("restartPolicy", "lifecycle", "resources"))
-    assert all(sidecar[probe]["httpGet"]["path"] == "/livez" for probe in ("startupProbe", "livenessProbe"))
+    assert_holds(sidecar, {field: value for field, value in reference.items() if field not in OF_THE_SETTINGS})
 
     # As the kubelet would, with the test's folder for the container's root.
     volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
@@ -121,11 +135,41 @@ def test_the_component_takes_a_stateful_set_too(tmp_path):
     assert pod["initContainers"][0]["name"] == "outrigger" and "preStop" in pod["containers"][0]["lifecycle"]
 
 
-def test_the_components_hook_clashes_with_an_apps_own_until_it_is_told_to_keep_that(plane, namespace, tmp_path):
-    hooked = deployment(lifecycle=OWN_HOOKS)
-    with pytest.raises(ApiError, match=re.search(r"`(may not specify .*?)`", MANUAL)[1]):
-        pod_of(plane, namespace, kustomize(tmp_path, hooked)[0][0])
+@pytest.mark.parametrize("hook", [OWN_HOOKS["preStop"], {"httpGet": {"port": "web"}}, {"sleep": {"seconds": 5}}])
+def test_the_component_never_replaces_an_apps_own_hook(tmp_path, hook):
+    hooked = deployment(lifecycle={"preStop": hook})
+    hooked["spec"]["template"]["spec"]["containers"].insert(0, container("logger"))
 
+    built, complaint = kustomize(tmp_path, hooked)
+
+    assert built == [] and re.search(r"`(THE APP .*?)`", MANUAL)[1] in complaint
+
+
+def test_the_component_wants_settings_on_the_pods_and_lets_a_patch_give_them(tmp_path):
+    made = deployment()
+    annotations = made["spec"]["template"]["metadata"]["annotations"]
+    made["metadata"]["annotations"] = {"outrigger/settings": annotations.pop("outrigger/settings")}
+    built, complaint = kustomize(tmp_path, made)
+    assert built == [] and "error in move for path: 'outrigger/settings'" in complaint
+
+    annotations["outrigger/settings"] = ""
+    (built,), _ = kustomize(tmp_path, made, patches=[{"patch": yaml.safe_dump(documented("deployment.yaml"))}])
+
+    assert "orders-service" in built["spec"]["template"]["metadata"]["annotations"]["outrigger/settings"]
+
+
+def test_an_overlay_may_name_the_component_again(tmp_path):
+    other = deployment()
+    other["metadata"]["name"] = "other"
+    (of_base,), _ = kustomize(tmp_path / "base", deployment(), namePrefix="base-")
+
+    built, _ = kustomize(tmp_path / "overlay", other, resources=["../base", "deployment.yaml"])
+
+    assert built[0] == of_base and built[1]["spec"] == of_base["spec"] and len(built) == 2
+
+
+def test_the_component_keeps_an_apps_own_hook_when_it_is_told_to(plane, namespace, tmp_path):
+    hooked = deployment(lifecycle=OWN_HOOKS)
     hooked["metadata"]["labels"]["outrigger/own-hook"] = "true"
     pod = pod_of(plane, namespace, kustomize(tmp_path, hooked)[0][0])
 
@@ -180,8 +224,14 @@ def test_the_policys_annotations_name_the_app_the_image_and_a_secret(policy, tmp
     (secret,) = (volume for volume in pod["spec"]["volumes"] if "secret" in volume)
     assert secret["secret"]["secretName"] == "kafka-login"
     assert {"name": secret["name"], "mountPath": "/etc/outrigger/secrets", "readOnly": True} in sidecar["volumeMounts"]
-    with pytest.raises(ApiError, match="no such key: ap"):
-        policy({"outrigger/container": "ap"})
+
+
+@pytest.mark.parametrize("name", ["container", "port", "disk", "memory-limit", "cpu-limit"])
+def test_the_policy_names_a_wrong_annotation(policy, name):
+    with pytest.raises(ApiError, match=f"outrigger/{name} must .*, not 1 GB") as refusal:
+        policy({f"outrigger/{name}": "1 GB", "outrigger/secret": "kafka-login"})
+
+    assert len(json.loads(str(refusal.value))["message"]) < 400
 
 
 def test_the_policys_annotations_set_the_port_and_the_resources(policy):

@@ -3,6 +3,5 @@ apiVersion: outrigger/v1
 kind: AppHook
 metadata:
   name: outrigger
-  annotations:
-    config.kubernetes.io/local-config: "true"
-httpGet: {path: "/drained?min=5s", port: 9464}
+preStop:
+  httpGet: {path: "/drained?min=5s", port: 9464}

@@ -8,18 +8,35 @@ patches:
     target: &labelled
       kind: Deployment|StatefulSet
       labelSelector: outrigger/inject=true
-  # A patch puts it first. It belongs last, so that a mesh's proxy starts before it and outlives it.
+      annotationSelector: "!outrigger/injected"
   - patch: |
+      # A patch puts it first. It belongs last, so that a mesh's proxy starts before it and outlives it.
       - {op: move, from: /spec/template/spec/initContainers/0, path: /spec/template/spec/initContainers/-}
+      # This changes nothing, but fails if the pods have no settings.
+      - op: move
+        from: /spec/template/metadata/annotations/outrigger~1settings
+        path: /spec/template/metadata/annotations/outrigger~1settings
     target: *labelled
 
 # Every container gets the hook, since patches change their order and nothing else tells which one is the app.
 replacements:
-  - source: {kind: AppHook, fieldPath: httpGet}
+  - source: {kind: AppHook, fieldPath: preStop}
     targets:
-      - select: {kind: Deployment, labelSelector: "outrigger/inject=true,outrigger/own-hook!=true"}
-        fieldPaths: [spec.template.spec.containers.*.lifecycle.preStop.httpGet]
+      - select:
+          kind: Deployment
+          labelSelector: &hooked outrigger/inject=true,outrigger/own-hook!=true
+          annotationSelector: "!outrigger/injected"
+        # kustomize has no conditions. The first three paths cannot be made in a container that has such a hook, so the
+        # build fails and quotes the advice. In any other container, the last path overwrites what they made.
+        fieldPaths: &paths
+          - "spec.template.spec.containers.*.lifecycle.preStop.httpGet.port.(THE APP HAS ITS OWN HOOK: to keep it, add the label outrigger/own-hook=true)"
+          - "spec.template.spec.containers.*.lifecycle.preStop.exec.command.(THE APP HAS ITS OWN HOOK: to keep it, add the label outrigger/own-hook=true)"
+          - "spec.template.spec.containers.*.lifecycle.preStop.sleep.seconds.(THE APP HAS ITS OWN HOOK: remove it, as the sidecar's waits too)"
+          - spec.template.spec.containers.*.lifecycle.preStop
         options: {create: true}
-      - select: {kind: StatefulSet, labelSelector: "outrigger/inject=true,outrigger/own-hook!=true"}
-        fieldPaths: [spec.template.spec.containers.*.lifecycle.preStop.httpGet]
+      - select: {kind: StatefulSet, labelSelector: *hooked, annotationSelector: "!outrigger/injected"}
+        fieldPaths: *paths
         options: {create: true}
+
+# These run last.
+transformers: [finish.yaml]
