@@ -32,7 +32,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The start of someone else's text, on one line, for a log or an error.
+/// Someone else's text on one line, so that it cannot move a terminal's cursor or forge a line of a log.
+fn tame(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// The start of such a text.
 fn excerpt(text: &str, max_bytes: usize) -> String {
-    text[..text.floor_char_boundary(max_bytes)].replace(char::is_control, " ")
+    tame(&text[..text.floor_char_boundary(max_bytes)])
 }

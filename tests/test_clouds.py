@@ -295,6 +295,27 @@ def test_the_region_and_the_sessions_name_may_come_from_variables_with_line_ends
     assert fields(aws.server.requests[0])["RoleSessionName"] == "orders"
 
 
+def test_the_agents_token_may_be_in_a_variable(topic, make_cloud, sign_in):
+    aws = make_cloud(Aws)
+    aws.env = aws.variables["pod-identity"] | {"AWS_CONTAINER_AUTHORIZATION_TOKEN": aws.pod_token}
+    del aws.env["AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"]
+
+    sign_in(aws, start=False).cli("produce", "--topic", topic, stdin="signed")
+
+    assert aws.accepted and aws.faults == []
+
+
+def test_sts_is_trusted_by_aws_own_variable(authority, topic, make_cloud, sign_in):
+    aws = make_cloud(Aws, tls=authority.server_context())
+    sign_in(aws).wait_log("IRSA", "certificate")
+    assert aws.server.requests == []
+
+    trusting = sign_in(aws, start=False, env={"AWS_CA_BUNDLE": str(authority.ca_file)})
+    trusting.cli("produce", "--topic", topic, stdin="signed")
+
+    assert aws.accepted and aws.faults == []
+
+
 def test_azure_takes_another_scope(topic, make_cloud, sign_in):
     azure = make_cloud(Azure)
 

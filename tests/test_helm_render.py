@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness import kerberos
 from harness.kubernetes import ALL_VALUES, CHART, EXAMPLE_VALUES, LIBRARY, MANIFEST, Helm, HelmError, Rendered
-from harness.sidecar import outrigger
+from harness.sidecar import BINARY, outrigger
 from harness.util import ROOT
 
 
@@ -22,7 +23,7 @@ def settings(**sections):
     return {"outrigger": {"settings": sections}}
 
 
-def check(rendered, root, secrets=None):
+def check(rendered, root, secrets=None, binary=BINARY, more_env=None):
     """Runs `outrigger check` with the container's variables, and its mounts laid out under `root`."""
     mounts = {mount["name"]: mount["mountPath"] for mount in rendered.sidecar["volumeMounts"]}
 
@@ -45,7 +46,7 @@ def check(rendered, root, secrets=None):
         return secrets[secret["name"]][secret["key"]] if secret else moved(variable["value"])
 
     env = {variable["name"]: value(variable) for variable in rendered.sidecar["env"]}
-    return yaml.safe_load(outrigger("check", env=env).stdout)
+    return yaml.safe_load(outrigger("check", env=env | (more_env or {}), binary=binary).stdout)
 
 
 def test_the_chart_takes_every_section_of_the_settings():
@@ -71,6 +72,23 @@ def test_the_chart_and_the_manifest_give_the_same_settings(helm, tmp_path):
     effective = check(helm.render(), tmp_path)
     assert effective["kafka"]["group"] == "orders-service"
     assert check(Rendered(MANIFEST.read_text()), tmp_path) == effective
+
+
+def test_the_chart_and_the_manifest_give_the_same_sidecar(helm):
+    of_chart, of_manifest = helm.render().sidecar, Rendered(MANIFEST.read_text()).sidecar
+
+    for field in of_chart.keys() - {"image", "imagePullPolicy", "env", "volumeMounts", "securityContext"}:
+        assert of_chart[field] == of_manifest[field]
+    assert of_chart["securityContext"].items() >= of_manifest["securityContext"].items()
+
+
+def test_a_keytab_reaches_the_binary(helm, tmp_path):
+    files = {"outrigger": {"secretFiles": {"saslKeytab": {"name": "kerberos", "key": "orders.keytab"}}}}
+    rendered = helm.render(settings(kafka={"sasl": {"mechanism": "GSSAPI"}}), files)
+
+    shown = check(rendered, tmp_path, {"kerberos": {"orders.keytab": "keys"}}, kerberos.BINARY, kerberos.LIBRARIES)
+
+    assert Path(shown["kafka"]["sasl"]["keytab_file"]).read_text() == "keys"
 
 
 def test_secrets_and_large_numbers_reach_the_binary(helm, tmp_path):

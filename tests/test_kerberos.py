@@ -1,5 +1,6 @@
 """GSSAPI, with the binary that scripts/build-kerberos makes."""
 
+import signal
 import time
 
 import pytest
@@ -11,7 +12,7 @@ from harness.util import unique, wait_until
 SERVICE = "brokers"
 
 
-def test_a_keytab_signs_in_through_new_tickets_and_a_new_key(tmp_path, group, app, make_sidecar):
+def test_a_keytab_signs_in_through_new_tickets_a_new_key_and_a_kdc_that_hangs(tmp_path, group, app, make_sidecar):
     with kerberos.realm(tmp_path) as realm, realm.cluster(SERVICE) as kafka:
         user = unique("user")
         traffic = Traffic(kafka, kafka.create_topic(), group, kafka.create_topic(), app)
@@ -41,6 +42,13 @@ def test_a_keytab_signs_in_through_new_tickets_and_a_new_key(tmp_path, group, ap
         traffic.flow_for(8)
         traffic.assert_all_settles()
         assert "kinit" not in running.logs
+
+        realm.kdc.send_signal(signal.SIGSTOP)
+        assert "the Kerberos KDC" in make(keytab_file=keytab).cli("check", "--connect", expect=1).stderr
+        running.wait_log("the Kerberos KDC", timeout=90)
+        traffic.send()
+        realm.kdc.send_signal(signal.SIGCONT)
+        traffic.assert_all_settles()
 
         by_property = make().configure({"kafka": {"properties": {"sasl.kerberos.keytab": keytab}}})
         assert "ok      brokers" in by_property.cli("check", "--connect").stderr

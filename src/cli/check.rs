@@ -5,13 +5,13 @@ use std::io::Write;
 use anyhow::ensure;
 
 use super::output::say;
-use super::table::tame;
 use crate::app::App;
 use crate::config::{self, Settings};
 use crate::kafka::{self, Connector, Consumer};
 use crate::sidecar::{
     Finding, Verdict, examine_cluster, examine_registry, examine_sockets, examine_spill, examine_transactions,
 };
+use crate::tame;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

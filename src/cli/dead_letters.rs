@@ -12,13 +12,13 @@ use serde_json::{Map, Value, json};
 use super::message::{as_text, body_as_text, fields_of, lines_about, say_as_json, show_time};
 use super::output::{counted, say, say_json, tell, write_out};
 use super::replay::{report, tell_of_replies};
-use super::table::tame;
 use super::times::{filter, parse_time};
 use crate::config::{Problems, Settings};
 use crate::payload::dead_letter::Label;
 use crate::payload::mark::State;
 use crate::payload::{MessageId, Reason, Record, without_byte_order_mark};
 use crate::sidecar::outside::{DeadLetters, Letter, Selection, replay_letters};
+use crate::tame;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -8,10 +8,10 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 use serde_json::{Map, Value, json};
 
 use super::output::{TameJson, write_out};
-use super::table::tame;
 use crate::app::is_json_body;
 use crate::payload::{Body, MessageId};
 use crate::sidecar::outside::Seen;
+use crate::tame;
 
 /// How much of a body is shown as text.
 const MOST_SHOWN: u64 = 64 << 10;

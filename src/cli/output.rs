@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use super::table::tame;
+use crate::tame;
 use crate::telemetry::Stderr;
 
 #[derive(Debug, thiserror::Error)]

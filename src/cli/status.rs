@@ -8,10 +8,11 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::output::say;
-use super::table::{or_dash, table, tame};
+use super::table::{or_dash, table};
 use crate::admin::{Status, fetch_status};
 use crate::config::{Settings, spelling};
 use crate::kafka::{At, Client, Connector, Consumer};
+use crate::tame;
 use crate::telemetry::State;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);

@@ -2,13 +2,10 @@
 
 use std::fmt::Display;
 
+use crate::tame;
+
 pub(super) fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
-}
-
-/// Text from an app or a broker must not move the cursor.
-pub(super) fn tame(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 pub(super) fn table<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {

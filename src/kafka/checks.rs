@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::client::Client;
-use super::properties::{self, Conf, FIXED, Kind, number, protocol_in_use, session_timeout};
+use super::properties::{self, Conf, FIXED, Kind, is_sasl, number, protocol_in_use, session_timeout};
 use super::secrets::Secrets;
 use super::sign_in::extensions;
 use crate::config::{Kafka, Mechanism, Problems, Protocol, Settings};
@@ -103,7 +103,7 @@ fn check_each_property(settings: &Settings, problems: &mut Problems) {
 fn check_security(kafka: &Kafka, problems: &mut Problems) {
     let (protocol, key) = (protocol_in_use(kafka), "kafka.properties.security.protocol");
     problems.require(!kafka.tls.is_on() || protocol.ends_with("ssl"), key, "turns off the TLS that kafka.tls asks for");
-    let logs_in = kafka.sasl.mechanism.is_none() || protocol.starts_with("sasl");
+    let logs_in = kafka.sasl.mechanism.is_none() || is_sasl(&protocol);
     problems.require(logs_in, key, "turns off the login that kafka.sasl asks for");
     for name in ["sasl.mechanism", "sasl.mechanisms"] {
         let Some(own) = kafka.properties.get(name) else { continue };
@@ -159,7 +159,7 @@ fn try_client(settings: &Settings, kind: Kind) -> Result<(), String> {
         properties.set("transactional.id", "check");
     }
     // Without TLS it opens no file.
-    let logs_in = protocol_in_use(&settings.kafka).starts_with("sasl");
+    let logs_in = is_sasl(&protocol_in_use(&settings.kafka));
     properties.set("security.protocol", if logs_in { "sasl_plaintext" } else { "plaintext" });
     properties.set_all(&[("bootstrap.servers", ""), ("log_level", "0")]);
     if settings.kafka.sasl.username.is_some() {

@@ -4,6 +4,7 @@
 //! not UTF-8, hide the result of an asynchronous commit, and cannot tell a topic's id.
 #![allow(unsafe_code)]
 
+mod callbacks;
 mod checks;
 mod client;
 mod connector;

@@ -117,6 +117,11 @@ pub(super) fn protocol_in_use(kafka: &Kafka) -> String {
     kafka.properties.get("security.protocol").map_or(security_protocol(kafka).into(), |own| own.trim().to_lowercase())
 }
 
+/// Whether a client of this `security.protocol` logs in.
+pub(super) fn is_sasl(protocol: &str) -> bool {
+    protocol.trim().to_lowercase().starts_with("sasl")
+}
+
 /// All that a client is made with, but for its password. `defaults` give way to the user's properties; `fixed` do not.
 pub(super) fn of_client(
     settings: &Settings,
@@ -167,7 +172,7 @@ fn set_security(properties: &mut Properties, kafka: &Kafka) {
     if let Some(mechanism) = kafka.sasl.mechanism {
         properties.set("sasl.mechanisms", mechanism.on_the_wire());
     }
-    if protocol_in_use(kafka).starts_with("sasl") {
+    if is_sasl(&protocol_in_use(kafka)) {
         // Refused logins are paced where a broker's name is looked up, so each connection must look it up.
         properties.set("broker.address.ttl", 0);
     }

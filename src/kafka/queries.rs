@@ -55,7 +55,7 @@ impl Client {
         broker: Option<i32>,
         send: impl FnOnce(*mut rd::rd_kafka_AdminOptions_t, *mut rd::rd_kafka_queue_t) -> Result<(), Error>,
     ) -> Result<NativeEvent, Error> {
-        self.await_first_token();
+        self.context().await_first_token();
         // SAFETY: a new queue is ours, and it ends with this call.
         let queue = unsafe { self.queue(rd::rd_kafka_queue_new) }?;
         // SAFETY: new options are ours, and a request copies them.
@@ -77,7 +77,7 @@ impl Client {
 
     /// Asks any broker that is up about one topic, or about all.
     pub(super) fn metadata(&self, topic: Option<&str>) -> Result<Metadata, Error> {
-        self.await_first_token();
+        self.context().await_first_token();
         let mut metadata = null();
         // SAFETY: the topic's handle and the metadata are ours to destroy, and the metadata owns all that it lists.
         unsafe {

@@ -11,11 +11,14 @@ from harness.util import TOOLS, free_port, port_open, unique, wait_until
 
 PREFIX = TOOLS / "kerberos"
 BINARY = TOOLS / "outrigger-kerberos"
+LIBRARIES = {"LD_LIBRARY_PATH": str(PREFIX / "lib"), "SASL_PATH": str(PREFIX / "lib" / "sasl2")}
 REALM = "OUTRIGGER.TEST"
 
 
 class Realm:
     """`env` is what a client needs to find the realm, and the libraries that the binary was built with."""
+
+    kdc: subprocess.Popen[bytes]
 
     def __init__(self, directory: Path) -> None:
         self.directory, self.port = directory, free_port()
@@ -41,12 +44,7 @@ key_stash_file = {directory}/stash
 kdc = FILE:{self.log}
 """
         )
-        self.env = {
-            "KRB5_CONFIG": str(self.config),
-            "KRB5_KDC_PROFILE": str(self.config),
-            "LD_LIBRARY_PATH": str(PREFIX / "lib"),
-            "SASL_PATH": str(PREFIX / "lib" / "sasl2"),
-        }
+        self.env = LIBRARIES | {"KRB5_CONFIG": str(self.config), "KRB5_KDC_PROFILE": str(self.config)}
 
     def run(self, program: str, *arguments: str) -> None:
         subprocess.run([PREFIX / "sbin" / program, *arguments], env=self.env, check=True, capture_output=True)
@@ -86,6 +84,6 @@ def realm(directory: Path) -> Iterator[Realm]:
     made = Realm(directory)
     made.run("kdb5_util", "create", "-s", "-P", "master-password")
     variables = (f"{name}={value}" for name, value in made.env.items())
-    with server(directory / "output.log", "env", *variables, PREFIX / "sbin" / "krb5kdc", "-n"):
+    with server(directory / "output.log", "env", *variables, PREFIX / "sbin" / "krb5kdc", "-n") as made.kdc:
         wait_until(lambda: port_open(made.port), "the KDC")
         yield made

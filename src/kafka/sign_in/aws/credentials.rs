@@ -51,10 +51,7 @@ async fn of_pod(login: &Login, region: &str, session_name: &str) -> anyhow::Resu
         let credential = Host::new(login, Reach::ByProxy).provide(provider).await;
         return credential.with_context(|| format!("trading AWS_WEB_IDENTITY_TOKEN_FILE for the role {role} (IRSA)"));
     }
-    anyhow::ensure!(
-        is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI") || is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"),
-        NONE_SET
-    );
+    anyhow::ensure!(is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI"), NONE_SET);
     let credential = Host::new(login, Reach::Direct).provide(ECSCredentialProvider::new()).await;
     credential.context("asking the agent for the pod's credentials (Pod Identity)")
 }
