@@ -38,7 +38,7 @@ services:
 
   # Put your own app here. Restart it with `docker compose restart app`, which restarts the sidecar too.
   app:
-    image: node:22-alpine
+    image: node:26-alpine
     init: true
     command: [node, /apps/app.mjs]
     volumes: ["../examples/apps:/apps:ro"]

@@ -39,14 +39,30 @@ spec:
       expression: object.metadata.annotations[?'outrigger/cpu-limit'].orValue('')
     - name: appName
       expression: object.metadata.annotations[?'outrigger/container'].orValue(object.spec.containers[0].name)
+    - name: secret
+      expression: object.metadata.annotations[?'outrigger/secret'].orValue('none')
+    - name: unknown
+      expression: >-
+        object.metadata.annotations.filter(name, name.startsWith('outrigger/') && !(name.substring(10) in
+        ['settings', 'secret', 'container', 'image', 'port', 'memory-limit', 'cpu-limit', 'disk']))
     - name: complaint
       expression: >-
-        !object.spec.containers.exists(container, container.name == variables.appName)
+        size(variables.unknown) > 0 ? variables.unknown[0] + ' is no annotation of Outrigger'
+        : object.metadata.annotations['outrigger/settings'].trim() == '' ? 'outrigger/settings is empty'
+        : !object.spec.containers.exists(container, container.name == variables.appName)
         ? 'outrigger/container must name a container of this pod, not ' + variables.appName
-        : !variables.portText.matches('^[0-9]{1,5}$') ? 'outrigger/port must be a number, not ' + variables.portText
-        : !isQuantity(variables.disk) ? 'outrigger/disk must be a size such as 1Gi, not ' + variables.disk
-        : !isQuantity(variables.memory) ? 'outrigger/memory-limit must be a size such as 1Gi, not ' + variables.memory
-        : variables.cpu != '' && !isQuantity(variables.cpu) ? 'outrigger/cpu-limit must be such as 500m, not ' + variables.cpu
+        : !variables.portText.matches('^[1-9][0-9]{0,4}$') || variables.port > 65535
+        ? 'outrigger/port must be from 1 to 65535, not ' + variables.portText
+        : object.spec.containers.exists(container, container.?ports.orValue([]).exists(port, port.containerPort == variables.port))
+        ? 'outrigger/port must name a free port, as the app has ' + variables.portText
+        : !isQuantity(variables.disk) || quantity(variables.disk).isLessThan(quantity('1Mi'))
+        ? 'outrigger/disk must be 1Mi or more, not ' + variables.disk
+        : !isQuantity(variables.memory) || quantity(variables.memory).isLessThan(quantity('64Mi'))
+        ? 'outrigger/memory-limit must be 64Mi or more, not ' + variables.memory
+        : variables.cpu != '' && (!isQuantity(variables.cpu) || quantity(variables.cpu).isLessThan(quantity('50m')))
+        ? 'outrigger/cpu-limit must be 50m or more, not ' + variables.cpu
+        : !variables.secret.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$') ? 'outrigger/secret must name a Secret, not ' + variables.secret
+        : !variables.image.matches(r'^\S+$') ? 'outrigger/image must name an image, not ' + variables.image
         : ''
     - name: appIndex
       expression: >-

@@ -171,17 +171,17 @@ def test_a_command_asks_for_one_token(kafka, topic, make_cloud, sign_in):
     assert len(azure.server.requests) == 1
 
 
-def test_the_old_token_serves_while_its_renewal_fails(traffic, make_cloud, sign_in):
+def test_the_old_token_serves_while_its_renewal_fails(kafka, traffic, make_cloud, sign_in):
     azure = make_cloud(Azure)
-    # The broker takes it for an hour all the same, so a slow machine changes nothing.
-    azure.lifetime, azure.check = 15, lambda _: (azure.user, time.time() + 3600)
-    running = sign_in(azure)
-    traffic.assert_all_settles()
+    azure.server.handler = lambda request: Answer(503) if azure.issued else azure.answer(request)
+    # A refusal brings the renewal forward.
+    kafka.judge.handler = lambda _: Answer(401)
+    sign_in(azure).wait_log("serves until it expires", "503")
 
-    azure.refusal = Answer(503)
-    running.wait_log("503")
+    kafka.judge.handler = azure.judge
 
     traffic.assert_all_settles()
+    assert len(azure.issued) == 1
 
 
 def test_a_token_that_the_broker_refuses_is_tried_gently_and_replaced(kafka, traffic, make_cloud, sign_in):
@@ -275,19 +275,37 @@ def test_check_names_a_role_that_cannot_be_assumed_and_shows_no_secret(make_clou
 def test_google_wants_a_principal_and_takes_it_from_a_variable_too(topic, make_cloud, sign_in):
     google = make_cloud(Google)
     email, google.email = google.email, "shop.svc.id.goog"
-    sign_in(google).wait_log("iam.gke.io/return-principal-id-as-email")
+    running = sign_in(google)
+    running.wait_log("iam.gke.io/return-principal-id-as-email")
+    running.kill()
 
-    google.email = f"other-{email}"
-    settings = sign_in(google, start=False, env={"GOOGLE_MANAGED_KAFKA_AUTH_PRINCIPAL": google.email})
+    google.email = email
     google.server.requests.clear()
+    settings = sign_in(google, start=False, env={"GOOGLE_MANAGED_KAFKA_AUTH_PRINCIPAL": email})
     settings.cli("produce", "--topic", topic, stdin="signed")
 
     assert google.accepted and google.faults == []
+    assert not any(request.path.endswith("/email") for request in google.server.requests)
 
 
-def test_the_region_and_the_sessions_name_may_come_from_variables_with_line_ends(topic, make_cloud, sign_in):
+def test_keys_may_have_a_session_token(topic, make_cloud, sign_in):
     aws = make_cloud(Aws)
-    env = {"AWS_REGION": f"{REGION}\n", "AWS_ROLE_SESSION_NAME": "orders\n"}
+    keys = aws.issue(OTHER_ROLE)
+    aws.env = aws.variables["keys"] | {
+        "AWS_ACCESS_KEY_ID": keys["AccessKeyId"],
+        "AWS_SECRET_ACCESS_KEY": keys["SecretAccessKey"],
+        "AWS_SESSION_TOKEN": keys["SessionToken"],
+    }
+
+    sign_in(aws, start=False).cli("produce", "--topic", topic, stdin="signed")
+
+    assert "X-Amz-Security-Token" in signed_url(aws.accepted[0])[1]
+
+
+@pytest.mark.parametrize("variable", ["AWS_REGION", "AWS_DEFAULT_REGION"])
+def test_the_region_and_the_sessions_name_may_come_from_variables_with_line_ends(topic, make_cloud, sign_in, variable):
+    aws = make_cloud(Aws)
+    env = {variable: f"{REGION}\n", "AWS_ROLE_SESSION_NAME": "orders\n"}
 
     sign_in(aws, start=False, env=env, sasl={"region": None}).cli("produce", "--topic", topic, stdin="signed")
 
@@ -370,6 +388,7 @@ def test_the_systems_authorities_suffice(authority, kafka, topic, make_cloud):
         ({"mechanism": "OAUTHBEARER", "token_file": "token", "audience": "kafka"}, "only with kafka.sasl.token_url"),
         ({"mechanism": "OAUTHBEARER", "token_file": "token", "extensions": {"pool_id": "1"}}, "only letters"),
         ({"mechanism": "GSSAPI", "keytab_file": "keytab"}, "--features kerberos"),
+        ({"mechanism": "AWS_MSK_IAM", "scope": "kafka"}, "kafka.sasl.scope"),
         ({"region": REGION}, "kafka.sasl.mechanism"),
     ],
 )

@@ -203,6 +203,21 @@ def test_a_deleted_topic_does_not_hold_up_the_others(kafka, topic, app, start, c
     assert count() == Faults()
 
 
+class TestWhenATransactionsEndIsUnknown:
+    @pytest.fixture
+    def kafka(self, proxied_kafka):
+        return proxied_kafka
+
+    @pytest.mark.parametrize("is_committed", [True, False])
+    def test_the_groups_commits_tell(self, kafka, topic, app, start, count, proxy, is_committed):
+        kafka.produce(topic, numbered(50, keys=5))
+        app.handler, proxy.hidden_endings = echo_or_reject, [is_committed]
+
+        start(kafka={"brokers": [proxy.bootstrap]})
+
+        assert (count(), len(app.requests), proxy.hidden_endings) == (Faults(), 50, [])
+
+
 class TestWithLittleRoomForTheLedger:
     @pytest.fixture
     def kafka(self):

@@ -213,6 +213,7 @@ def test_the_sidecar_is_enabled_when_the_values_lack_the_key(helm):
         (settings(admin={"listen": "127.0.0.1:9464"}), "admin.listen"),
         (settings(kafka={"sasl": {"password": "secret"}}), "secretFiles.saslPassword"),
         (settings(schemas={"password": "secret"}), "secretFiles.schemasPassword"),
+        (settings(kafka={"properties": {"ssl.key.password": "x"}}), "OUTRIGGER__KAFKA__PROPERTIES__SSL_KEY_PASSWORD"),
     ],
 )
 def test_a_wrong_value_is_refused_by_name(helm, values, named):

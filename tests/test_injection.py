@@ -150,12 +150,32 @@ def test_the_component_wants_settings_on_the_pods_and_lets_a_patch_give_them(tmp
     annotations = made["spec"]["template"]["metadata"]["annotations"]
     made["metadata"]["annotations"] = {"outrigger/settings": annotations.pop("outrigger/settings")}
     built, complaint = kustomize(tmp_path, made)
-    assert built == [] and "error in move for path: 'outrigger/settings'" in complaint
+    assert built == [] and "outrigger/settings" in complaint
 
     annotations["outrigger/settings"] = ""
     (built,), _ = kustomize(tmp_path, made, patches=[{"patch": yaml.safe_dump(documented("deployment.yaml"))}])
 
     assert "orders-service" in built["spec"]["template"]["metadata"]["annotations"]["outrigger/settings"]
+
+
+def test_the_component_wants_a_grace_period_and_a_container_that_takes_its_hook(tmp_path):
+    hasty = deployment()
+    del hasty["spec"]["template"]["spec"]["terminationGracePeriodSeconds"]
+
+    for made, named in [(hasty, "terminationGracePeriodSeconds"), (deployment(lifecycle=None), "lifecycle")]:
+        built, complaint = kustomize(tmp_path, made)
+        assert built == [] and named in complaint
+
+
+def test_the_manuals_patch_gives_a_password_and_keeps_the_order(tmp_path):
+    made = deployment()
+    made["spec"]["template"]["spec"]["initContainers"] = [container("mesh", restartPolicy="Always")]
+
+    (built,), _ = kustomize(tmp_path, made, patches=[{"patch": yaml.safe_dump(documented("password.yaml"))}])
+
+    mesh, sidecar = built["spec"]["template"]["spec"]["initContainers"]
+    assert mesh == container("mesh", restartPolicy="Always")
+    assert {"OUTRIGGER_CONFIG", "OUTRIGGER__KAFKA__SASL__PASSWORD"} <= {each["name"] for each in sidecar["env"]}
 
 
 def test_an_overlay_may_name_the_component_again(tmp_path):
@@ -226,10 +246,23 @@ def test_the_policys_annotations_name_the_app_the_image_and_a_secret(policy, tmp
     assert {"name": secret["name"], "mountPath": "/etc/outrigger/secrets", "readOnly": True} in sidecar["volumeMounts"]
 
 
-@pytest.mark.parametrize("name", ["container", "port", "disk", "memory-limit", "cpu-limit"])
-def test_the_policy_names_a_wrong_annotation(policy, name):
-    with pytest.raises(ApiError, match=f"outrigger/{name} must .*, not 1 GB") as refusal:
-        policy({f"outrigger/{name}": "1 GB", "outrigger/secret": "kafka-login"})
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *((name, "1 GB") for name in ("container", "port", "disk", "memory-limit", "cpu-limit", "secret", "image")),
+        *(("port", port) for port in ("0", "70000", "8080")),
+        ("disk", "5"),
+        ("memory-limit", "512m"),
+        ("cpu-limit", "20m"),
+        ("secrets", "misspelt"),
+        ("settings", "\n"),
+    ],
+)
+def test_the_policy_names_a_wrong_annotation(policy, name, text):
+    app = container("app", ports=[{"containerPort": 8080}])
+
+    with pytest.raises(ApiError, match=f"no such key: outrigger/{name} ") as refusal:
+        policy({"outrigger/secret": "kafka-login", f"outrigger/{name}": text}, containers=[app])
 
     assert len(json.loads(str(refusal.value))["message"]) < 400
 

@@ -18,6 +18,10 @@ TUNINGS = {
         "reconnect.backoff.max.ms": 10_000,
         "compression.type": "zstd",
         "isolation.level": "read_committed",
+        "linger.ms": 20,
+        "message.copy.max.bytes": MIB,
+        "broker.address.ttl": 60_000,
+        "allow.auto.create.topics": True,
     },
     "the-least-prefetch": {
         "max.partition.fetch.bytes": KIB,

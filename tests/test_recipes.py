@@ -2,13 +2,14 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 import yaml
 from confluent_kafka import Consumer
 
 from harness.clouds import REGION, Aws, Azure, Google, as_json
-from harness.kafka import Record, numbered
+from harness.kafka import JAVA, Record, numbered
 from harness.secure import PLAIN_USERS, token
 from harness.sidecar import merge
 from harness.util import ROOT, unique, wait_until
@@ -59,6 +60,21 @@ class TestManagedServices:
         (tmp_path / "password").write_text("s3cret\n")
 
         follow(recipe("Confluent", 1), "SASLTLS", token_url=provider.url, password_file=tmp_path / "password")
+
+
+def test_javas_default_consumer_shares_its_group_with_no_change(kafka, group, sidecar):
+    topic = kafka.create_topic(partitions=2)
+    tool = ["org.apache.kafka.tools.consumer.ConsoleConsumer", "--bootstrap-server", kafka.bootstrap]
+    with subprocess.Popen([*JAVA, *tool, "--group", group, "--topic", topic], stderr=subprocess.DEVNULL) as old:
+        try:
+            describe = kafka.admin.describe_consumer_groups
+            wait_until(lambda: describe([group])[group].result().members, "the Java consumer", 90)
+
+            sidecar(kafka={"topics": [topic]}).wait_assigned(1, timeout=60)
+
+            assert len(describe([group])[group].result().members) == 2
+        finally:
+            old.kill()
 
 
 def test_taking_over_and_going_back_loses_nothing(kafka, group, app, sidecar):

@@ -87,6 +87,16 @@ def test_an_answer_sets_the_key_headers_and_topic_or_a_tombstone(kafka, topic, a
     assert [(reply.key, reply.value) for reply in replies()] == [(b"key-0", None)]
 
 
+def test_an_answers_own_trace_context_wins(kafka, topic, app, start, replies):
+    own = TRACE.replace("b7ad", "1234")
+    kafka.produce(topic, [Record(headers=[("traceparent", TRACE), ("tracestate", "a=b")])])
+    app.handler = lambda _: Answer(body=b"x", headers={"traceparent": own})
+
+    start()
+
+    assert [(reply.header("traceparent"), reply.header("tracestate")) for reply in replies()] == [(own, None)]
+
+
 def test_a_route_has_its_own_topic_or_none(kafka, topic, app, start, replies):
     own = kafka.create_topic()
     kafka.produce(topic, [Record(kind, headers=[("kind", kind)]) for kind in ("own", "mute", "usual")])
@@ -205,6 +215,7 @@ def test_an_event_is_written_in_the_kafka_binding(kafka, topic, app, start, repl
         ("json", batch(lambda records: {"replies": [{"id": records[0]["id"], "valeu": 1}]}), "has no value"),
         ("json", batch(lambda _: {"replies": [{"id": "other", "value": 1}]}), "no record in the batch"),
         ("json", batch(lambda records: [{"id": records[0]["id"], "value": 1}]), "cannot be read"),
+        ("json", batch(lambda _: {"replies": [{}] * 100_001}), "over 100,000 replies"),
     ],
     ids=[
         "topic",
@@ -216,6 +227,7 @@ def test_an_event_is_written_in_the_kafka_binding(kafka, topic, app, start, repl
         "misspelt",
         "foreign-id",
         "bare-list",
+        "too-many",
     ],
 )
 def test_a_reply_that_can_never_be_written_fails_its_message(
@@ -232,6 +244,18 @@ def test_a_reply_that_can_never_be_written_fails_its_message(
     assert reason in detail
 
 
+def test_an_answer_to_a_batch_may_have_64_mib(kafka, topic, app, start, replies, dead_letter_topic):
+    kafka.produce(topic, numbered(2, keys=1))
+    app.handler = lambda request: Answer(body=b"{}".ljust(64 * MIB + request.json()["records"][0]["offset"]))
+
+    batches = {"format": "json", "batch": {"max_records": 1}}
+    start(app=batches, retry={"attempts": 1}, dead_letter={"topic": dead_letter_topic})
+
+    assert replies() == []
+    [letter] = kafka.read(dead_letter_topic)
+    assert letter.header("dead-letter-offset") == "1" and "64 MiB" in letter.header("dead-letter-detail")
+
+
 @in_both_modes
 def test_a_reply_that_its_topic_refuses_is_a_dead_letter_and_the_others_go_on(
     kafka, topic, app, start, replies, dead_letter_topic
@@ -240,8 +264,9 @@ def test_a_reply_that_its_topic_refuses_is_a_dead_letter_and_the_others_go_on(
     records = kafka.produce(topic, [*numbered(20), Record(), *numbered(20)])
     app.handler = echo
 
-    start(reply={"topic": compacted}, dead_letter={"topic": dead_letter_topic})
+    running = start(reply={"topic": compacted}, dead_letter={"topic": dead_letter_topic})
 
+    assert f"reply.topic {compacted}: it is compacted" in running.cli("check", "--connect").stderr
     assert sorted(answered(replies(compacted))) == [record.coordinates for record in records if record.key]
     [detail] = details(kafka, dead_letter_topic)
     assert "no key" in detail and len(app.requests) == len(records)
@@ -325,6 +350,20 @@ def test_replies_are_encoded_and_wait_for_their_schema(
     assert [reply.value for reply in replies()] == [prefix(schema_id) + avro(ORDER, {"n": 0})]
     [detail] = details(kafka, dead_letter_topic)
     assert "does not fit the topic's schema" in detail and len(app.requests) == 2
+
+
+@pytest.mark.parametrize("form", ["raw", "json"])
+def test_a_reply_names_its_branch_of_the_schema(kafka, topic, reply_topic, app, registry, start, replies, form):
+    schema_id = registry.add([ORDER, ORDER | {"name": "shop.Refund"}], subject=f"{reply_topic}-value")
+    kafka.produce(topic, numbered(1))
+    entry = {"value": {"n": 1}, "schema_name": "shop.Refund"}
+    alone = Answer(body=b'{"n": 1}', headers={"kafka-schema-name": "shop.Refund"})
+    each = batch(lambda records: {"replies": [{"id": records[0]["id"], **entry}]})
+    app.handler = each if form == "json" else lambda _: alone
+
+    start(app={"format": form}, schemas={"url": registry.url}, publish={"schema": True})
+
+    assert [reply.value for reply in replies()] == [prefix(schema_id) + b"\2\2"]
 
 
 def test_a_reply_that_waits_for_its_schema_holds_up_no_stop(kafka, topic, app, registry, start):

@@ -120,10 +120,15 @@ def test_a_failed_login_is_logged_and_tried_again(kafka, connect, traffic, user)
     running = connect("SASLTLS", sasl={"mechanism": SCRAM[0], "username": user, "password": "not set yet"})
     running.wait_log("authentication")
     holds_for(0.3, lambda: running.http("/livez")[0] == 200 and running.metric("kafka_available") == 0, "the signals")
+    assert "Kafka does not answer: the login failed" in running.cli("status").stdout
+    assert not [
+        line for line in running.log_lines('"level":"ERROR"', "SASL authentication") if "last trouble" not in line
+    ]
 
     kafka.set_password(user, SCRAM[0], "not set yet")
 
     traffic.assert_all_settles()
+    wait_until(lambda: running.status()["kafka_trouble"] is None, "the status to clear")
 
 
 def test_secrets_appear_in_no_log_or_output(kafka, topic, group, app, sidecar, make_app, user, tmp_path):

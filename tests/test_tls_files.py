@@ -63,6 +63,14 @@ def test_ssl_cert_file_names_the_systems_authorities(authority, system_trust, tr
     traffic.assert_all_settles()
 
 
+def test_ssl_cert_dir_names_them_too(authority, system_trust, tmp_path):
+    (folder := tmp_path / "trusted").mkdir()
+    (folder / "ca.pem").write_text(authority.ca_file.read_text())
+    subprocess.run(["openssl", "rehash", folder], check=True)
+
+    assert "ok      brokers" in system_trust.cli("check", "--connect", env={"SSL_CERT_DIR": str(folder)}).stderr
+
+
 def test_an_encrypted_key_is_opened_with_its_password(authority, connect, traffic, user, tmp_path):
     identity, encrypted = authority.issue(user), tmp_path / "encrypted.key"
     openssl("pkey", "-aes256", "-in", identity.key_file, "-out", encrypted)

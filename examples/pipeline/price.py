@@ -6,6 +6,7 @@ app = Flask(__name__)
 @app.post("/events")
 def price() -> Response:
     order = request.get_json()
-    if order["quantity"] == 0:
+    quantity = order.get("quantity", 1)
+    if quantity == 0:
         return Response(status=204)  # No body, so no reply.
-    return jsonify(item=order["item"], cents=250 * order["quantity"])
+    return jsonify(item=order["item"], cents=250 * quantity)

@@ -16,6 +16,7 @@ pub struct Status {
     pub group: String,
     pub state: State,
     pub kafka_available: bool,
+    pub kafka_trouble: Option<String>,
     pub apps: Vec<App>,
     #[serde(default)]
     pub outages: Vec<Outage>,
@@ -100,6 +101,7 @@ impl From<&Snapshot> for Status {
             group: snapshot.group.clone(),
             state: snapshot.state,
             kafka_available: snapshot.kafka_available,
+            kafka_trouble: snapshot.kafka_trouble.map(Into::into),
             apps: apps.collect(),
             outages: outages.collect(),
             partitions: partitions.collect(),

@@ -52,10 +52,11 @@ pub(super) async fn run(settings: &Settings, arguments: &Arguments) -> anyhow::R
 fn show(status: &Status) -> String {
     // A sidecar that is starting has not asked yet, which is no reason for alarm.
     let is_starting = status.state == State::WaitingForApp;
-    let kafka = match (status.kafka_available, is_starting) {
-        (true, _) => "answers",
-        (false, true) => "has not answered yet",
-        (false, false) => "does not answer",
+    let kafka = match &status.kafka_trouble {
+        _ if status.kafka_available => "answers".into(),
+        Some(trouble) => format!("does not answer: {}", tame(trouble)),
+        None if is_starting => "has not answered yet".into(),
+        None => "does not answer".to_owned(),
     };
     let apps = status.apps.iter().map(|app| {
         let state = match (app.available, is_starting) {

@@ -91,8 +91,10 @@ pub(super) fn check(Kafka { tls, sasl, .. }: &Kafka, problems: &mut Problems) {
 fn unused_settings(sasl: &Sasl) -> Vec<(&'static str, &'static str)> {
     let is = |mechanism| sasl.mechanism == Some(mechanism);
     let takes_tokens = sasl.mechanism.is_some_and(Mechanism::takes_tokens);
+    let has_no_scopes = is(Mechanism::AwsMskIam) || is(Mechanism::GoogleWorkloadIdentity);
     let settings = [
         ("audience", sasl.audience.is_some() && sasl.token_url.is_none(), "kafka.sasl.token_url"),
+        ("scope", sasl.scope.is_some() && has_no_scopes, "kafka.sasl.token_url or AZURE_WORKLOAD_IDENTITY"),
         ("extensions", sasl.extensions.is_some() && !takes_tokens, "OAUTHBEARER or a cloud's mechanism"),
         ("region", sasl.region.is_some() && !is(Mechanism::AwsMskIam), "AWS_MSK_IAM"),
         ("role_arn", sasl.role_arn.is_some() && !is(Mechanism::AwsMskIam), "AWS_MSK_IAM"),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Instant, UNIX_EPOCH};
 
 use rdkafka::bindings as rd;
@@ -23,7 +23,8 @@ pub(super) struct Context {
     tokens: Option<Arc<TokenSource>>,
     /// Set once this client has been given a token.
     holder_of_token: AtomicPtr<rd::rd_kafka_t>,
-    pub login_pace: Mutex<LoginPace>,
+    login_pace: Mutex<LoginPace>,
+    pace_changed: Condvar,
     pub last_trouble: Mutex<Option<String>>,
     /// The brokers that have answered since any connection last failed.
     pub answering: Mutex<HashSet<i32>>,
@@ -40,6 +41,7 @@ impl Context {
             tokens,
             holder_of_token: AtomicPtr::default(),
             login_pace: Mutex::default(),
+            pace_changed: Condvar::new(),
             last_trouble: Mutex::default(),
             answering: Mutex::default(),
             first_topic: OnceLock::new(),
@@ -73,6 +75,20 @@ impl Context {
         if let Some(Err(error)) = self.tokens.as_ref().filter(|_| !self.has_had_token()).map(|it| it.token()) {
             self.note_no_token(&error);
         }
+    }
+
+    /// The connections that wait for their turn see the change at once.
+    pub fn change_pace(&self, change: impl FnOnce(&mut LoginPace)) {
+        change(&mut lock(&self.login_pace));
+        self.pace_changed.notify_all();
+    }
+
+    /// Blocks until a connection to this address may begin. True if it follows a refusal that may still hold.
+    fn await_turn(&self, address: &str) -> bool {
+        let (mut pace, now) = (lock(&self.login_pace), Instant::now());
+        let Some(turn) = pace.take_turn(address, now) else { return false };
+        let waited = self.pace_changed.wait_timeout_while(pace, turn - now, |pace| pace.is_pausing());
+        waited.is_ok_and(|(pace, _)| pace.is_pausing())
     }
 
     pub fn mask(&self, text: String) -> String {
@@ -118,11 +134,16 @@ unsafe extern "C" fn log(native: *const rd::rd_kafka_t, level: c_int, facility: 
                     lock(&context.login_pace).note_refusal(Instant::now());
                 }
             }
-            if may_log(&format!("kafka: {facility}")) {
+            if may_log(&kind_of_line(&facility)) {
                 tracing::warn!(facility, "kafka: {line}");
             }
         }
     }
+}
+
+/// How the summary of repeated lines names them.
+fn kind_of_line(facility: &str) -> String {
+    if facility == "FAIL" { "a connection to Kafka has failed".into() } else { format!("kafka: {facility}") }
 }
 
 /// Looks up a broker's name once it may be connected to. Of the callbacks before a connection, only this one is told the
@@ -142,12 +163,10 @@ unsafe extern "C" fn resolve_in_turn(
             return 0;
         }
         let context = &*opaque.cast::<Context>();
-        let turn = lock(&context.login_pace).take_turn(&format!("{}:{}", text(host), text(port)), Instant::now());
-        if let Some(turn) = turn {
-            std::thread::sleep(turn.saturating_duration_since(Instant::now()));
-            if let Some(source) = context.tokens.as_ref().filter(|_| context.has_had_token()) {
-                give_token(context.holder_of_token.load(Relaxed), context, source.token_after_refusal());
-            }
+        if context.await_turn(&format!("{}:{}", text(host), text(port)))
+            && let Some(source) = context.tokens.as_ref().filter(|_| context.has_had_token())
+        {
+            give_token(context.holder_of_token.load(Relaxed), context, source.token_after_refusal());
         }
         libc::getaddrinfo(host, port, hints, found)
     }

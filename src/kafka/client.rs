@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rdkafka::bindings as rd;
 
 use super::callbacks::Context;
+use super::login_pace::LoginPace;
 use super::native::{Code, Error, Owned, Queue, c_string, open, with_message};
 use super::properties::{Conf, Kind, Properties, is_sasl};
 use super::secrets::Secrets;
@@ -82,16 +83,23 @@ impl Client {
         Error { text: self.handle().context.mask(error.text), ..error }
     }
 
+    /// What the last failure to connect or log in points to. It quotes nothing.
+    pub fn cause_of_silence(&self) -> Option<&'static str> {
+        let uses_kerberos = self.handle().uses_kerberos;
+        let known = lock(&self.context().last_trouble).as_ref().map(|trouble| cause_of(trouble, uses_kerberos));
+        known.or(uses_kerberos.then_some(SILENT_KDC))
+    }
+
     /// A timeout says nothing; the last failure to connect or log in says why.
     pub(super) fn explain(&self, error: Error) -> Error {
-        let (trouble, uses_kerberos) = (lock(&self.context().last_trouble).clone(), self.handle().uses_kerberos);
-        let text = match trouble {
+        let trouble = lock(&self.context().last_trouble).clone();
+        let text = match (self.cause_of_silence(), trouble) {
             _ if !error.is_silence() => return error,
-            Some(trouble) => format!("{}: {error}; last trouble: {trouble}", cause_of(&trouble, uses_kerberos)),
-            None if uses_kerberos => format!("{SILENT_KDC}: {error}"),
+            (Some(cause), Some(trouble)) => format!("{cause}: {error}; last trouble: {trouble}"),
+            (Some(cause), None) => format!("{cause}: {error}"),
             // librdkafka logs a refused connection, but not always one that the broker takes and then closes.
-            None if error.code == Code::RD_KAFKA_RESP_ERR__TRANSPORT => format!("{HANGS_UP}: {error}"),
-            None => return error,
+            (None, _) if error.code == Code::RD_KAFKA_RESP_ERR__TRANSPORT => format!("{HANGS_UP}: {error}"),
+            (None, _) => return error,
         };
         Error { text, ..error }
     }
@@ -107,7 +115,9 @@ impl Client {
     pub(super) fn set_login(&self, user: &str, password: &str) -> Result<(), Error> {
         let (user, password) = (c_string(user)?, c_string(password)?);
         // SAFETY: both strings are copied.
-        unsafe { Error::check_owned(rd::rd_kafka_sasl_set_credentials(self.ptr(), user.as_ptr(), password.as_ptr())) }
+        unsafe { Error::check_owned(rd::rd_kafka_sasl_set_credentials(self.ptr(), user.as_ptr(), password.as_ptr())) }?;
+        self.context().change_pace(LoginPace::end_pauses);
+        Ok(())
     }
 }
 

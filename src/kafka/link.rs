@@ -152,7 +152,7 @@ impl Link {
             if let Err(error) = event.check()
                 && answered == 0
                 && !error.is_logged()
-                && may_log("kafka: producer")
+                && may_log("the Kafka producer has met an error")
             {
                 tracing::warn!("kafka: {}", self.client.mask(error));
             }

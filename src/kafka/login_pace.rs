@@ -16,6 +16,8 @@ pub(super) struct LoginPace {
     refusals: Option<(Instant, Instant)>,
     /// When the latest connection to each address may begin, or began.
     turns: HashMap<String, Instant>,
+    /// Whether the last question to the brokers was answered.
+    has_answers: bool,
 }
 
 impl LoginPace {
@@ -24,9 +26,22 @@ impl LoginPace {
         self.refusals = Some((first, now));
     }
 
-    /// A broker has answered, so the connections that follow from its answer need not wait.
-    pub fn note_success(&mut self) {
+    /// The next login is likely to work.
+    pub fn end_pauses(&mut self) {
         self.refusals = None;
+        self.turns.clear();
+    }
+
+    /// An answer may come over an old connection while new ones are refused, so only the first after a silence counts.
+    pub fn note_question(&mut self, was_answered: bool) {
+        if was_answered && !self.has_answers {
+            self.end_pauses();
+        }
+        self.has_answers = was_answered;
+    }
+
+    pub fn is_pausing(&self) -> bool {
+        self.refusals.is_some()
     }
 
     fn refusing_since(&self, now: Instant) -> Option<Instant> {
@@ -79,12 +94,16 @@ mod tests {
     }
 
     #[test]
-    fn a_success_ends_the_pauses() {
+    fn only_an_answer_after_a_silence_ends_the_pauses() {
         let (mut pace, start) = (LoginPace::default(), Instant::now());
         pace.take_turn("a:1", start);
+        pace.note_question(true);
         pace.note_refusal(start);
-        pace.note_success();
-        assert_eq!(pace.take_turn("a:1", start), None);
+        let pauses = [true, false, true].map(|was_answered| {
+            pace.note_question(was_answered);
+            pace.take_turn("a:1", start).is_some()
+        });
+        assert_eq!(pauses, [true, true, false]);
     }
 
     #[test]

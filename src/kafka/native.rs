@@ -7,6 +7,7 @@ use std::time::Duration;
 use rdkafka::bindings as rd;
 pub(super) use rdkafka::types::RDKafkaRespErr as Code;
 
+use super::trouble::is_refused_login;
 use crate::engine::Bookmark;
 use crate::payload::TopicPartition;
 
@@ -146,7 +147,7 @@ impl Error {
                 | RD_KAFKA_RESP_ERR__RESOLVE
                 | RD_KAFKA_RESP_ERR__SSL
                 | RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN
-        )
+        ) || is_refused_login(&self.text)
     }
 
     pub fn is_too_large(&self) -> bool {

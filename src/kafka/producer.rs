@@ -159,9 +159,8 @@ impl Producer {
             Some(link) if link.is_refused_idempotence() => self.give_up_idempotence(),
             _ => {}
         }
-        // The broker is the judge of a record's size.
         let batch_size = batching.size.to_string();
-        let mut fixed = vec![("batch.size", &*batch_size), ("message.max.bytes", "1000000000")];
+        let mut fixed = vec![("batch.size", &*batch_size)];
         if batching.is_compressed {
             // Every broker and every consumer knows this codec. Event Hubs, for one, takes no other.
             fixed.push(("compression.codec", "gzip"));

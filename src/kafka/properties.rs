@@ -147,8 +147,9 @@ pub(super) fn of_client(
             properties.set("transaction.timeout.ms", transaction_timeout(kafka).as_millis());
         }
     }
+    let writes = matches!(kind, Kind::Producer | Kind::Transactor);
     // Larger values go to the socket from where they lie. Under TLS each would then be encrypted and sent by itself.
-    if matches!(kind, Kind::Producer | Kind::Transactor) && !protocol_in_use(kafka).ends_with("ssl") {
+    if writes && !protocol_in_use(kafka).ends_with("ssl") {
         properties.set("message.copy.max.bytes", 512);
     }
     if (kind, kafka.protocol) == (Kind::Member, Protocol::Classic) && settings.workers.group_rate_limit.is_some() {
@@ -163,6 +164,10 @@ pub(super) fn of_client(
         }
     }
     properties.set_all(&FIXED);
+    if writes {
+        // The broker is the judge of a record's size.
+        properties.set("message.max.bytes", 1_000_000_000);
+    }
     properties.set_all(fixed);
     properties
 }

@@ -13,7 +13,6 @@ use rdkafka::bindings::rd_kafka_admin_op_t::*;
 
 use super::client::Client;
 use super::native::{Code, Error, NativeEvent, Owned, c_string, millis, open, slice, text, with_message};
-use crate::lock;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -87,9 +86,10 @@ impl Client {
             };
             let topic = topic.map(handle).transpose()?;
             let (all, only) = (topic.is_none().into(), topic.as_ref().map_or(null_mut(), Owned::ptr));
-            Error::check_number(open::rd_kafka_metadata(self.ptr(), all, only, &raw mut metadata, millis(TIMEOUT)))
-                .map_err(|error| self.explain(error))?;
-            lock(&self.context().login_pace).note_success();
+            let asked =
+                Error::check_number(open::rd_kafka_metadata(self.ptr(), all, only, &raw mut metadata, millis(TIMEOUT)));
+            self.context().change_pace(|pace| pace.note_question(asked.is_ok()));
+            asked.map_err(|error| self.explain(error))?;
             let answer = &*metadata;
             let brokers = slice(answer.brokers, answer.broker_cnt as usize).iter();
             let brokers: HashMap<_, _> =

@@ -70,8 +70,7 @@ impl Transactor {
             Some(link) => link.clone(),
             None => {
                 let batch_size = self.batch_size.to_string();
-                let fixed =
-                    [("transactional.id", &*self.id), ("batch.size", &batch_size), ("message.max.bytes", "1000000000")];
+                let fixed = [("transactional.id", &*self.id), ("batch.size", &batch_size)];
                 let link = Link::start(self.connector.client(Kind::Transactor, &[GATHERING], &fixed)?, generation)?;
                 self.unfinished = Some(rd::rd_kafka_init_transactions);
                 self.link.insert(link).clone()
@@ -180,8 +179,10 @@ impl Transactor {
 
     /// If it fails, the next `begin` makes up for it.
     pub fn abort(&mut self) {
-        if self.call(rd::rd_kafka_abort_transaction).is_err() {
-            self.link.iter().for_each(|link| link.purge());
+        if self.call(rd::rd_kafka_abort_transaction).is_err()
+            && let Some(link) = &self.link
+        {
+            link.purge();
         }
     }
 }

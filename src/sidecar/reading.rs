@@ -36,7 +36,9 @@ pub(super) struct Reader {
 /// Logs what a consumer goes on after, and gives what it does not.
 pub(super) fn check(event: kafka::Event) -> anyhow::Result<()> {
     match event {
-        kafka::Event::Trouble(error) if may_log("kafka: consumer") => tracing::error!("kafka: {error}"),
+        kafka::Event::Trouble(error) if may_log("the Kafka consumer has met an error") => {
+            tracing::error!("kafka: {error}")
+        }
         kafka::Event::Fatal(error) => return Err(anyhow::Error::new(error).context("fatal Kafka error")),
         _ => {}
     }

@@ -157,6 +157,8 @@ pub struct Snapshot {
     pub paused: bool,
     pub joined: bool,
     pub kafka_available: bool,
+    /// Why it is not, if that is known.
+    pub kafka_trouble: Option<&'static str>,
     pub apps: Vec<(String, EndpointStatus)>,
     pub partitions: Vec<PartitionStatus>,
     /// With the name of what each is of.

@@ -29,6 +29,7 @@ class Api(IntEnum):
     API_VERSIONS = 18
     INIT_PRODUCER_ID = 22
     OFFSET_FOR_LEADER_EPOCH = 23
+    END_TXN = 26
     DESCRIBE_CONFIGS = 32
     SASL_AUTHENTICATE = 36
     DESCRIBE_CLUSTER = 60
@@ -40,6 +41,7 @@ CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 LAST_VERSION_WITH_NAMES: dict[int, int] = {Api.PRODUCE: 12, Api.FETCH: 12, Api.OFFSET_COMMIT: 9, Api.OFFSET_FETCH: 9}
 OPERATIONS_LEFT_OUT = -(2**31)
 UNSUPPORTED_FOR_MESSAGE_FORMAT = 43
+UNKNOWN_SERVER_ERROR = -1
 
 
 class Route(NamedTuple):
@@ -112,6 +114,7 @@ class Proxy:
         self.no_authorized_operations = False
         self.hidden_apis: set[int] = set()
         self.refused_codecs: set[str] = set()
+        self.hidden_endings: list[bool] = []  # whether each next transaction really commits; its client hears an error
 
         self.connections: Counter[int] = Counter()  # by broker
         self.codecs: dict[str, set[str]] = {}  # of the batches produced, by topic
@@ -171,6 +174,9 @@ class Proxy:
                 self._edit_cluster(request.version, message)
             elif request.api == Api.FETCH:
                 self.fetched_bytes += len(message.data)
+            elif request.api == Api.END_TXN and request.refused:
+                message.take(4)  # throttle time
+                message.overwrite(2, UNKNOWN_SERVER_ERROR)
             elif request.refused:
                 _refuse_batch(message)
             time.sleep(self.delay)
@@ -182,6 +188,10 @@ class Proxy:
         """Takes note of a request. False if it is to be refused."""
         if api == Api.PRODUCE:
             return self._admit_batch(request)
+        if api == Api.END_TXN and self.hidden_endings and request.data[-1]:
+            assert version < 3, "tags follow the last field, which asks for a commit"
+            request.data[-1] = self.hidden_endings.pop(0)
+            return False
         if api == Api.FETCH:
             self._note_fetch(version, request)
         elif api == Api.SASL_AUTHENTICATE:

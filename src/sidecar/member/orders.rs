@@ -62,12 +62,14 @@ impl Member {
             advice: "mend the registry, its URL or its login; records of new schemas then go on by themselves",
         });
         let outages = engine.outages().into_iter().chain(registry_outage).chain(self.pipeline.encoding_outage());
+        let unanswered = self.pipeline.consumer().filter(|_| !self.kafka_available);
         Snapshot {
             group: self.settings.kafka.group.clone(),
             state,
             paused: engine.is_paused(),
             joined: self.joining_since.is_none(),
             kafka_available: self.kafka_available,
+            kafka_trouble: unanswered.and_then(|consumer| consumer.client.cause_of_silence()),
             apps: (0..app.targets.len()).map(|endpoint| app.name(endpoint)).zip(engine.endpoints().map(seen)).collect(),
             partitions: engine.partitions(self.pipeline.now()).collect(),
             counts: engine.counts(),

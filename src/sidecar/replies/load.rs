@@ -66,7 +66,9 @@ impl<'a> Load<'a> {
                     self.packed.push((place, &self.dead_letters.topic, Packed::DeadLetter(letter)));
                 }),
             };
-            self.failures.extend(packed.err().map(|failure| (place, failure)));
+            if let Err(failure) = packed {
+                self.failures.insert(place, failure);
+            }
         }
         self.is_sound()
     }
@@ -78,7 +80,9 @@ impl<'a> Load<'a> {
 
     fn pack_reply(&mut self, place: usize, Reply { topic, head, body, .. }: &'a Reply) -> Result<(), Unwritten> {
         let (publisher, mut head) = (self.publisher, head.clone());
-        self.spans.extend(Span::send(topic, &mut head).map(|span| (place, span)));
+        if let Some(span) = Span::send(topic, &mut head) {
+            self.spans.push((place, span));
+        }
         let sending = self.sending(topic)?;
         if sending.config.compacted && head.key().is_none() {
             return Err(Unwritten::Refused(format!("it has no key, and the topic {topic} is compacted").into()));

@@ -51,18 +51,15 @@ impl Transactions {
         // The refusal does not say which ledger it means.
         let too_long = commits.iter().map(|commit| commit.metadata.len()).max();
         let too_long = too_long.filter(|_| error.as_ref().is_some_and(Error::is_metadata_too_large));
-        let result_of = |commit: &Commit| match () {
-            () if committed.contains(&commit.partition) => CommitResult::Accepted,
-            () if unusable.contains(&commit.topic_partition.topic) => CommitResult::Impossible,
-            () if Some(commit.metadata.len()) == too_long => CommitResult::MetadataTooLarge,
-            () => CommitResult::Refused,
-        };
-        let is_routine = |error: &Error| error.is_group_in_use() || error.is_metadata_too_large();
-        error.iter().for_each(|error| tracing::debug!(%error, "a transaction was not committed"));
-        let error =
-            error.filter(|error| !is_routine(error) && !load.has_culprit()).map(|error| error.to_string().into());
-        let written = load.into_written_if(|partition| committed.contains(&partition));
-        Written { commits: all.iter().map(result_of).collect(), error, ..written }
+        let results = all.iter().map(|commit| result_of(commit, &committed, &unusable, too_long)).collect();
+        let has_culprit = load.has_culprit();
+        let mut written = Written { commits: results, ..load.into_written_if(|id| committed.contains(&id)) };
+        if let Some(error) = error {
+            tracing::debug!(%error, "a transaction was not committed");
+            let is_routine = error.is_group_in_use() || error.is_metadata_too_large();
+            written.error = (!is_routine && !has_culprit).then(|| error.to_string().into());
+        }
+        written
     }
 
     fn transact(&mut self, load: &mut Load, commits: &[&Commit], committer: &Committer) -> Ending {
@@ -115,6 +112,24 @@ impl Transactions {
             stored.offset == commit.bookmark.offset && stored.metadata == commit.metadata.as_bytes()
         });
         same.map(|(commit, _)| commit.partition).collect()
+    }
+}
+
+/// `too_long` is the length of a ledger that the brokers have refused.
+fn result_of(
+    commit: &Commit,
+    committed: &BTreeSet<PartitionId>,
+    unusable: &BTreeSet<Arc<str>>,
+    too_long: Option<usize>,
+) -> CommitResult {
+    if committed.contains(&commit.partition) {
+        CommitResult::Accepted
+    } else if unusable.contains(&commit.topic_partition.topic) {
+        CommitResult::Impossible
+    } else if Some(commit.metadata.len()) == too_long {
+        CommitResult::MetadataTooLarge
+    } else {
+        CommitResult::Refused
     }
 }
 

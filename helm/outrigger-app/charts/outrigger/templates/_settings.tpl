@@ -40,6 +40,12 @@
 {{- if .Values.outrigger.settings.schemas | default dict | dig "password" "" }}
   {{- fail "outrigger.settings.schemas.password would land in a ConfigMap: use outrigger.secretFiles.schemasPassword" }}
 {{- end }}
+{{- range $name, $value := dig "kafka" "properties" (dict) .Values.outrigger.settings }}
+  {{- if and $value (regexMatch `password|secret|passphrase|key\.pem` $name) }}
+    {{- $variable := printf "OUTRIGGER__KAFKA__PROPERTIES__%s" ($name | upper | replace "." "_") }}
+    {{- fail (printf "the property %s would land in a ConfigMap: give %s in outrigger.env, from a Secret" $name $variable) }}
+  {{- end }}
+{{- end }}
 {{- merge (deepCopy .Values.outrigger.settings) $paths | toYaml }}
 {{- end }}
 
