@@ -40,7 +40,7 @@ class Authority:
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self.own = self._make(unique("authority"))
+        self.own = self._make(unique("authority"), "-addext", "keyUsage=critical,keyCertSign")
         self.ca_file = self.own.cert_file
 
     def issue(self, name: str, address: str = "IP:127.0.0.1") -> Identity:
