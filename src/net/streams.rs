@@ -1,10 +1,18 @@
 //! Streams that change how a connection is read or written.
 
+use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+/// Up to this size, copying a request's head and body together costs less than having the kernel gather them.
+const MAX_JOINED: usize = 4 << 10;
+
+thread_local! {
+    static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -19,16 +27,16 @@ impl<S: Stream> AsyncRead for AnswerFirst<S> {
     }
 }
 
-fn unless_closed(written: io::Result<usize>, len: impl FnOnce() -> usize) -> io::Result<usize> {
+fn unless_closed(written: io::Result<usize>, len: usize) -> io::Result<usize> {
     match written {
-        Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => Ok(len()),
+        Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => Ok(len),
         written => written,
     }
 }
 
 impl<S: Stream> AsyncWrite for AnswerFirst<S> {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes).map(|written| unless_closed(written, || bytes.len()))
+        Pin::new(&mut self.0).poll_write(context, bytes).map(|written| unless_closed(written, bytes.len()))
     }
 
     fn poll_write_vectored(
@@ -36,8 +44,17 @@ impl<S: Stream> AsyncWrite for AnswerFirst<S> {
         context: &mut Context<'_>,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        let len = || slices.iter().map(|slice| slice.len()).sum();
-        Pin::new(&mut self.0).poll_write_vectored(context, slices).map(|written| unless_closed(written, len))
+        let len = slices.iter().map(|slice| slice.len()).sum();
+        if len > MAX_JOINED {
+            return Pin::new(&mut self.0)
+                .poll_write_vectored(context, slices)
+                .map(|written| unless_closed(written, len));
+        }
+        JOINED.with_borrow_mut(|joined| {
+            joined.clear();
+            slices.iter().for_each(|slice| joined.extend_from_slice(slice));
+            self.poll_write(context, joined)
+        })
     }
 
     fn is_write_vectored(&self) -> bool {

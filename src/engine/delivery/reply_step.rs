@@ -76,10 +76,10 @@ impl Delivery {
     /// Those of the planned messages whose partitions `may_go`. The others' ledgers have been refused, and they wait.
     pub fn begin_write(&mut self, may_go: impl Fn(PartitionId) -> bool, timers: &mut Timers) -> Vec<Output> {
         self.writes.set_ledger_refused(self.outbox.put_back(|item| !may_go(item.partition), timers));
-        self.outbox.open().to_vec().iter().map(|item| self.start_writing(item)).collect()
+        (0..self.outbox.open().len()).map(|place| self.start_writing(self.outbox.open()[place])).collect()
     }
 
-    fn start_writing(&mut self, &Item { ticket, partition, .. }: &Item) -> Output {
+    fn start_writing(&mut self, Item { ticket, partition, .. }: Item) -> Output {
         self.messages.set_state(ticket, State::Running(Step::Produce));
         let product = match self.messages[ticket].replies() {
             Some(replies) => Product::Replies(replies.clone()),
