@@ -89,8 +89,13 @@ impl Delivery {
     }
 
     pub fn written(&mut self, results: Vec<Result<(), Unwritten>>, error: Option<Arc<str>>, now: Time) {
-        let items = self.outbox.finish(now);
+        let mut items = self.outbox.finish(now);
         let (was_alone, is_whole) = (items.len() == 1, results.iter().all(Result::is_ok));
+        if is_whole && !self.outbox.holds_any_lane() {
+            // They all settle, in any order. In this one their places are given out again one after the other, which is kind to
+            // the CPU's cache.
+            items.sort_unstable_by_key(|item| std::cmp::Reverse(item.ticket));
+        }
         // What is left over goes before all that has gathered meanwhile.
         let later = if is_whole { Default::default() } else { self.outbox.take_ready() };
         // The last message of each lane that is to be written again.

@@ -176,7 +176,8 @@ impl Publisher {
         body: Body,
         progress: impl FnMut(f64),
     ) -> Result<u64, PublishError> {
-        Self::queue(sending, &self.pack(sending, head, body)?, progress)
+        let outgoing = self.pack(sending, head, body)?;
+        Self::queue(sending, Self::partition_for(sending, &outgoing), &outgoing, progress)
     }
 
     /// Compresses it if need be, which blocks.
@@ -185,13 +186,18 @@ impl Publisher {
         Ok(Outgoing::new(head, body, self.compression, sending.config.max_record_size, &self.assembler.store)?)
     }
 
+    /// One at random if it has no key.
+    pub fn partition_for(sending: &Sending, outgoing: &Outgoing) -> i32 {
+        sending.partition_of(outgoing.key().unwrap_or(&fastrand::u32(..).to_be_bytes()))
+    }
+
     /// The rest of `send`.
     pub fn queue(
         sending: &mut Sending,
+        partition: i32,
         outgoing: &Outgoing,
         mut progress: impl FnMut(f64),
     ) -> Result<u64, PublishError> {
-        let partition = sending.partition_of(outgoing.key().unwrap_or(&fastrand::u32(..).to_be_bytes()));
         let (mut records, now, size) = (0, epoch_millis(), outgoing.size());
         if let Some(record) = outgoing.in_place() {
             progress(1.0);

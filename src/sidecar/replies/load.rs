@@ -16,20 +16,24 @@ enum Packed<'a> {
     DeadLetter(&'a DeadLetter),
 }
 
+/// A partition and its topic. Dead letters all stand under partition 0, and find their own as they are queued.
+type Destination<'a> = (i32, &'a str);
+
 pub(super) struct Load<'a> {
     pub write: &'a Write,
     publisher: &'a Publisher,
     dead_letters: &'a DeadLetters,
     sendings: BTreeMap<&'a str, Result<Sending, kafka::Error>>,
-    /// Each with its output's place and its topic.
-    packed: Vec<(usize, &'a str, Packed<'a>)>,
+    /// What is not yet queued, each with its output's place. Queued a partition at a time, each of Kafka's batches is made of
+    /// records that lie together in memory.
+    packed: BTreeMap<Destination<'a>, Vec<(usize, Packed<'a>)>>,
     spans: Vec<(usize, Span)>,
     /// The first failure of each output that has any.
     failures: BTreeMap<usize, Unwritten>,
     /// Those that are not tried, with the reason.
     left_out: BTreeMap<usize, Unwritten>,
-    /// The outputs before this place have had all their records queued.
-    queued_to: usize,
+    /// Whether `queue` has been called.
+    has_queued: bool,
     error: Option<Arc<str>>,
 }
 
@@ -40,11 +44,11 @@ impl<'a> Load<'a> {
             publisher,
             dead_letters,
             sendings: BTreeMap::new(),
-            packed: Vec::with_capacity(write.outputs.len()),
+            packed: BTreeMap::new(),
             spans: Vec::new(),
             failures: BTreeMap::new(),
             left_out: BTreeMap::new(),
-            queued_to: 0,
+            has_queued: false,
             error: None,
         }
     }
@@ -63,7 +67,10 @@ impl<'a> Load<'a> {
                 _ if self.left_out.contains_key(&place) => continue,
                 Product::Replies(replies) => replies.iter().try_for_each(|reply| self.pack_reply(place, reply)),
                 Product::DeadLetter(letter) => self.sending(&self.dead_letters.topic).map(drop).map(|()| {
-                    self.packed.push((place, &self.dead_letters.topic, Packed::DeadLetter(letter)));
+                    self.packed
+                        .entry((0, &self.dead_letters.topic))
+                        .or_default()
+                        .push((place, Packed::DeadLetter(letter)));
                 }),
             };
             if let Err(failure) = packed {
@@ -87,8 +94,10 @@ impl<'a> Load<'a> {
         if sending.config.compacted && head.key().is_none() {
             return Err(Unwritten::Refused(format!("it has no key, and the topic {topic} is compacted").into()));
         }
-        let outgoing = publisher.pack(sending, head, body.clone()).map_err(|error| self.blame(topic, error))?;
-        self.packed.push((place, topic, Packed::Reply(outgoing)));
+        let packed = publisher.pack(sending, head, body.clone());
+        let packed = packed.map(|outgoing| (Publisher::partition_for(sending, &outgoing), outgoing));
+        let (partition, outgoing) = packed.map_err(|error| self.blame(topic, error))?;
+        self.packed.entry((partition, topic)).or_default().push((place, Packed::Reply(outgoing)));
         Ok(())
     }
 
@@ -111,26 +120,42 @@ impl<'a> Load<'a> {
 
     /// Hands the records to Kafka's client, up to the first that fails.
     pub fn queue(&mut self) {
-        for (place, topic, packed) in std::mem::take(&mut self.packed) {
-            let Some(Ok(sending)) = self.sendings.get_mut(topic) else { continue };
-            sending.label = place;
-            let queued = match packed {
-                Packed::Reply(outgoing) => Publisher::queue(sending, &outgoing, drop).map(drop),
-                Packed::DeadLetter(letter) => {
-                    self.dead_letters.queue_in_transaction(sending, letter).map_err(|error| {
-                        error.downcast().map_or_else(|error| std::io::Error::other(error).into(), PublishError::Kafka)
-                    })
+        self.has_queued = true;
+        for (destination, records) in std::mem::take(&mut self.packed) {
+            for (place, packed) in records {
+                let queued = if self.is_sound() {
+                    self.queue_one(destination, place, packed)
+                } else {
+                    Err(Unwritten::Interrupted)
+                };
+                if let Err(failure) = queued {
+                    self.failures.entry(place).or_insert(failure);
                 }
-            };
-            if let Err(error) = queued {
-                // A sending that has had a failure gives it again for each later record.
-                let failure = if sending.has_failed() { Unwritten::Interrupted } else { self.blame(topic, error) };
-                self.failures.insert(place, failure);
-                self.queued_to = place;
-                return;
             }
         }
-        self.queued_to = self.write.outputs.len();
+    }
+
+    fn queue_one(
+        &mut self,
+        (partition, topic): Destination<'a>,
+        place: usize,
+        packed: Packed,
+    ) -> Result<(), Unwritten> {
+        let dead_letters = self.dead_letters;
+        let sending = self.sending(topic)?;
+        sending.label = place;
+        let queued = match packed {
+            Packed::Reply(outgoing) => Publisher::queue(sending, partition, &outgoing, drop).map(drop),
+            Packed::DeadLetter(letter) => dead_letters.queue_in_transaction(sending, letter).map_err(|error| {
+                error.downcast().map_or_else(|error| std::io::Error::other(error).into(), PublishError::Kafka)
+            }),
+        };
+        match queued {
+            Ok(()) => Ok(()),
+            // A sending that has had a failure gives it again for each later record.
+            Err(_) if sending.has_failed() => Err(Unwritten::Interrupted),
+            Err(error) => Err(self.blame(topic, error)),
+        }
     }
 
     /// Waits for the brokers' answers.
@@ -175,7 +200,7 @@ impl<'a> Load<'a> {
         self.failures.append(&mut self.left_out);
         let result = |(place, output): (usize, &Output)| match self.failures.remove(&place) {
             Some(failure) => Err(failure),
-            None if place < self.queued_to && is_committed(output.partition) => Ok(()),
+            None if self.has_queued && is_committed(output.partition) => Ok(()),
             None => Err(Unwritten::Interrupted),
         };
         let outputs: Vec<_> = self.write.outputs.iter().enumerate().map(result).collect();
