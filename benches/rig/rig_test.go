@@ -29,7 +29,7 @@ func deliver(a *app, read int, extra string, marks ...mark) {
 
 func TestABatchIsCountedWhereverReadsCutIt(t *testing.T) {
 	for read := 1; read < 700; read++ {
-		a := &app{appOptions: appOptions{batches: true}}
+		a := &app{batches: true}
 		deliver(a, read, "", mark{number: 1}, mark{number: 2, previous: 1})
 		if want := (counts{Messages: 2, Requests: 1}); a.counts != want {
 			t.Fatalf("reads of %d bytes: %+v", read, a.counts)

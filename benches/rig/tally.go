@@ -1,5 +1,7 @@
 package main
 
+import "slices"
+
 // Counts are totals since the app's start.
 type counts struct {
 	Messages    int `json:"messages"` // answered, without repeats
@@ -30,8 +32,8 @@ func (t *tally) checkOrder(m mark, earlier []mark, ordering string) {
 	if previous == 0 || t.has(m.partition, previous) {
 		return
 	}
-	for i := len(earlier) - 1; i >= 0; i-- {
-		if earlier[i].number == previous && earlier[i].partition == m.partition {
+	for _, e := range slices.Backward(earlier) {
+		if e.number == previous && e.partition == m.partition {
 			return
 		}
 	}

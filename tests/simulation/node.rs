@@ -306,7 +306,7 @@ impl World {
         if written {
             self.checks.letter_shows(&self.plan, &seen);
         }
-        let done = Some((seen.message, seen.generation)).filter(|_| seen.is_whole && acknowledged);
+        let done = (seen.is_whole && acknowledged).then_some((seen.message, seen.generation));
         let delay = self.delay(50);
         self.schedule(delay, index, Event::Produced { ticket: letter.ticket, acknowledged, done });
     }
