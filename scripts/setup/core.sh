@@ -29,5 +29,10 @@ install_jars tests/kafka/old/pom.xml "$tools/old-kafka"
 
 if ! cmp -s tests/kafka/AskingValidator.java "$tools/kafka/validator.java"; then
   javac -proc:none -Xlint:all,-path -Werror -cp "$tools/kafka/*" -d "$tools/kafka/classes" tests/kafka/AskingValidator.java
+  # Java archives classes only from jars.
+  jar --create --file "$tools/kafka/validator.jar" -C "$tools/kafka/classes" .
+  rm -f "$tools/kafka/classes.jsa"
   cp tests/kafka/AskingValidator.java "$tools/kafka/validator.java"
 fi
+
+[ -e "$tools/kafka/classes.jsa" ] || PYTHONPATH=tests "$tools/venv/bin/python" -m harness.class_archive

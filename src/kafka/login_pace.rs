@@ -96,8 +96,8 @@ mod tests {
     #[test]
     fn only_an_answer_after_a_silence_ends_the_pauses() {
         let (mut pace, start) = (LoginPace::default(), Instant::now());
-        pace.take_turn("a:1", start);
         pace.note_question(true);
+        pace.take_turn("a:1", start);
         pace.note_refusal(start);
         let pauses = [true, false, true].map(|was_answered| {
             pace.note_question(was_answered);

@@ -24,7 +24,10 @@ from harness.util import MIB, TOOLS, free_port, now_ms, port_open, to_bytes, uni
 Properties = Mapping[str, Any]
 
 JVM = ["java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
-JAVA = [*JVM, "-cp", f"{TOOLS}/kafka/*:{TOOLS}/kafka/classes"]
+CLASS_PATH = f"{TOOLS}/kafka/*"
+# Java does without it if it is missing, or is another release's.
+CLASS_ARCHIVE = TOOLS / "kafka" / "classes.jsa"
+JAVA = [*JVM, f"-XX:SharedArchiveFile={CLASS_ARCHIVE}", "-Xlog:disable", "-cp", CLASS_PATH]
 CLIENT_DEFAULTS = {"log_level": 0, "reconnect.backoff.max.ms": 500, "retry.backoff.ms": 20}
 
 
