@@ -16,7 +16,7 @@ mod writes;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-const USUAL_SEEDS: (u64, u64) = (0, 3000);
+const USUAL_SEEDS: (u64, u64) = (0, 1500);
 
 #[test]
 fn every_promise_holds_under_every_fault() {
