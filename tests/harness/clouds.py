@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -93,6 +94,8 @@ class Aws(Cloud):
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
+        # Loading AWS's libraries takes seconds, which must not fall within a login.
+        import_module("aws_msk_iam_sasl_signer.MSKAuthTokenProvider")
         self.sasl = {"mechanism": "AWS_MSK_IAM", "region": REGION}
         self.fixed_expiry: int | None = None
         self.changes_principal = False
