@@ -135,7 +135,9 @@ def test_the_component_takes_a_stateful_set_too(tmp_path):
     assert pod["initContainers"][0]["name"] == "outrigger" and "preStop" in pod["containers"][0]["lifecycle"]
 
 
-@pytest.mark.parametrize("hook", [OWN_HOOKS["preStop"], {"httpGet": {"port": "web"}}, {"sleep": {"seconds": 5}}])
+@pytest.mark.parametrize(
+    "hook", [OWN_HOOKS["preStop"], {"httpGet": {"port": "web"}}, {"sleep": {"seconds": 5}}, {"tcpSocket": {"port": 80}}]
+)
 def test_the_component_never_replaces_an_apps_own_hook(tmp_path, hook):
     hooked = deployment(lifecycle={"preStop": hook})
     hooked["spec"]["template"]["spec"]["containers"].insert(0, container("logger"))

@@ -29,12 +29,13 @@ replacements:
           kind: Deployment
           labelSelector: &hooked outrigger/inject=true,outrigger/own-hook!=true
           annotationSelector: "!outrigger/injected"
-        # kustomize has no conditions. The first three paths cannot be made in a container that has such a hook, so the
+        # kustomize has no conditions. The first four paths cannot be made in a container that has such a hook, so the
         # build fails and quotes the advice. In any other container, the last path overwrites what they made.
         fieldPaths: &paths
           - "spec.template.spec.containers.*.lifecycle.preStop.httpGet.port.(THE APP HAS ITS OWN HOOK: to keep it, add the label outrigger/own-hook=true)"
           - "spec.template.spec.containers.*.lifecycle.preStop.exec.command.(THE APP HAS ITS OWN HOOK: to keep it, add the label outrigger/own-hook=true)"
           - "spec.template.spec.containers.*.lifecycle.preStop.sleep.seconds.(THE APP HAS ITS OWN HOOK: remove it, as the sidecar's waits too)"
+          - "spec.template.spec.containers.*.lifecycle.preStop.tcpSocket.port.(THE APP HAS ITS OWN HOOK: remove it, as Kubernetes cannot run it)"
           - spec.template.spec.containers.*.lifecycle.preStop
         options: {create: true}
       - select: &stateful-sets {kind: StatefulSet, labelSelector: *hooked, annotationSelector: "!outrigger/injected"}
