@@ -1,7 +1,8 @@
-//! What librdkafka calls on its own threads: for each line of its log, before each connection, and for each token.
+//! What librdkafka calls on its own threads: for each line of its log, before and after each login, and for each token.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Instant, UNIX_EPOCH};
@@ -9,13 +10,21 @@ use std::time::{Instant, UNIX_EPOCH};
 use rdkafka::bindings as rd;
 
 use super::login_pace::LoginPace;
-use super::native::{OK, c_string, open, text, with_message};
+use super::native::{Code, OK, c_string, open, text, with_message};
 use super::properties::Conf;
 use super::secrets::Secrets;
 use super::sign_in::{Token, TokenSource};
 use super::trouble::is_refused_login;
 use crate::lock;
 use crate::telemetry::may_log;
+
+const INTERCEPTOR: &CStr = c"login-pace";
+
+thread_local! {
+    /// Where this thread last connected to. Each connection has a thread of its own, and only the lookup of its name is
+    /// told the address: the other callbacks know a coordinator's connection by its role.
+    static ADDRESS: RefCell<String> = const { RefCell::new(String::new()) };
+}
 
 /// What librdkafka's callbacks need, and what is learnt of the cluster on the way.
 pub(super) struct Context {
@@ -52,12 +61,14 @@ impl Context {
     /// # Safety
     /// This context stays at its address until the handle that is made of `conf` is destroyed.
     pub unsafe fn install(&self, conf: &Conf, logs_in: bool) {
+        let opaque = (&raw const *self).cast_mut().cast();
         // SAFETY: as the caller promises.
         unsafe {
-            rd::rd_kafka_conf_set_opaque(conf.ptr(), (&raw const *self).cast_mut().cast());
+            rd::rd_kafka_conf_set_opaque(conf.ptr(), opaque);
             rd::rd_kafka_conf_set_log_cb(conf.ptr(), Some(log));
             if logs_in {
                 open::rd_kafka_conf_set_resolve_cb(conf.ptr(), resolve_in_turn);
+                rd::rd_kafka_conf_interceptor_add_on_new(conf.ptr(), INTERCEPTOR.as_ptr(), Some(watch_logins), opaque);
             }
             if self.has_tokens() {
                 rd::rd_kafka_conf_set_oauthbearer_token_refresh_cb(conf.ptr(), Some(refresh_token));
@@ -87,8 +98,15 @@ impl Context {
     fn await_turn(&self, address: &str) -> bool {
         let (mut pace, now) = (lock(&self.login_pace), Instant::now());
         let Some(turn) = pace.take_turn(address, now) else { return false };
-        let waited = self.pace_changed.wait_timeout_while(pace, turn - now, |pace| pace.is_pausing());
-        waited.is_ok_and(|(pace, _)| pace.is_pausing())
+        let waited = self.pace_changed.wait_timeout_while(pace, turn - now, |pace| pace.is_pausing(address));
+        waited.is_ok_and(|(pace, _)| pace.is_pausing(address))
+    }
+
+    fn note_login(&self, address: &str) {
+        if lock(&self.login_pace).is_pausing(address) {
+            self.change_pace(|pace| pace.note_login(address));
+            tracing::info!(address, "a broker that had refused a login has taken one");
+        }
     }
 
     pub fn mask(&self, text: String) -> String {
@@ -131,7 +149,8 @@ unsafe extern "C" fn log(native: *const rd::rd_kafka_t, level: c_int, facility: 
             if facility == "FAIL" {
                 context.note_trouble(&line);
                 if is_refused_login(&line) {
-                    lock(&context.login_pace).note_refusal(Instant::now());
+                    ADDRESS
+                        .with_borrow(|address| context.change_pace(|pace| pace.note_refusal(address, Instant::now())));
                 }
             }
             if may_log(&kind_of_line(&facility)) {
@@ -163,13 +182,45 @@ unsafe extern "C" fn resolve_in_turn(
             return 0;
         }
         let context = &*opaque.cast::<Context>();
-        if context.await_turn(&format!("{}:{}", text(host), text(port)))
+        ADDRESS.set(format!("{}:{}", text(host), text(port)));
+        if ADDRESS.with_borrow(|address| context.await_turn(address))
             && let Some(source) = context.tokens.as_ref().filter(|_| context.has_had_token())
         {
             give_token(context.holder_of_token.load(Relaxed), context, source.token_after_refusal());
         }
         libc::getaddrinfo(host, port, hints, found)
     }
+}
+
+/// A connection's state can be watched only from the moment that its client is made.
+unsafe extern "C" fn watch_logins(
+    native: *mut rd::rd_kafka_t,
+    _: *const rd::rd_kafka_conf_t,
+    opaque: *mut c_void,
+    _: *mut c_char,
+    _: usize,
+) -> Code {
+    // SAFETY: librdkafka passes its handle, and copies the name.
+    unsafe {
+        rd::rd_kafka_interceptor_add_on_broker_state_change(native, INTERCEPTOR.as_ptr(), Some(note_state), opaque)
+    }
+}
+
+unsafe extern "C" fn note_state(
+    _: *mut rd::rd_kafka_t,
+    _broker: i32,
+    _protocol: *const c_char,
+    _name: *const c_char,
+    _port: c_int,
+    state: *const c_char,
+    opaque: *mut c_void,
+) -> Code {
+    // SAFETY: the opaque pointer is the handle's context, and librdkafka passes a valid string.
+    let (context, state) = unsafe { (&*opaque.cast::<Context>(), text(state)) };
+    if state == "UP" {
+        ADDRESS.with_borrow(|address| context.note_login(address));
+    }
+    OK
 }
 
 unsafe extern "C" fn refresh_token(native: *mut rd::rd_kafka_t, _: *const c_char, opaque: *mut c_void) {
@@ -214,5 +265,29 @@ unsafe fn give_token(native: *mut rd::rd_kafka_t, context: &Context, token: anyh
             // SAFETY: the string is copied. librdkafka reports it, and asks again after ten seconds.
             unsafe { rd::rd_kafka_oauthbearer_set_token_failure(native, trouble.as_ptr()) };
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::kafka::client::Client;
+    use crate::kafka::properties::{Kind, Properties};
+
+    #[test]
+    fn a_new_password_lets_the_connections_that_wait_go_at_once() {
+        let client = Client::new(Kind::Producer, &Properties::default(), Arc::default(), None).unwrap();
+        let (context, refused_at) = (client.context(), Instant::now() + Duration::from_mins(5));
+        context.change_pace(|pace| pace.note_refusal("a:1", refused_at));
+        std::thread::scope(|scope| {
+            let connection = scope.spawn(|| context.await_turn("a:1"));
+            std::thread::sleep(Duration::from_millis(20));
+            assert!(!connection.is_finished());
+            client.set_login("user", "new").unwrap();
+            assert!(!connection.join().unwrap());
+        });
+        assert!(Instant::now() < refused_at, "it has waited for its turn");
     }
 }

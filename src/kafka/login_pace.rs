@@ -1,4 +1,4 @@
-//! Spaces out a client's connections while its logins are refused.
+//! Spaces out a client's connections to a broker while that broker refuses its logins.
 //!
 //! librdkafka tries again many times a second, which floods a broker or a KDC and locks accounts.
 
@@ -7,62 +7,51 @@ use std::time::{Duration, Instant};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// librdkafka tells of a refusal that repeats only every 30 s, so one is taken to last for longer than that.
-const REFUSAL_LASTS: Duration = Duration::from_secs(60);
+/// A refusal says nothing of an address that has not been tried for this long.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
 
+/// librdkafka tells of a refusal that repeats only every 30 s, so one is taken to last until a login works.
 #[derive(Default)]
 pub(super) struct LoginPace {
-    /// The first and the latest of a run of refusals.
-    refusals: Option<(Instant, Instant)>,
-    /// When the latest connection to each address may begin, or began.
-    turns: HashMap<String, Instant>,
-    /// Whether the last question to the brokers was answered.
-    has_answers: bool,
+    by_address: HashMap<String, Refusing>,
+}
+
+struct Refusing {
+    since: Instant,
+    /// When the latest connection may begin, or began.
+    turn: Instant,
 }
 
 impl LoginPace {
-    pub fn note_refusal(&mut self, now: Instant) {
-        let first = self.refusing_since(now).unwrap_or(now);
-        self.refusals = Some((first, now));
+    pub fn note_refusal(&mut self, address: &str, now: Instant) {
+        self.by_address.entry(address.into()).or_insert(Refusing { since: now, turn: now });
     }
 
-    /// The next login is likely to work.
+    pub fn note_login(&mut self, address: &str) {
+        self.by_address.remove(address);
+    }
+
+    /// The next login is likely to work, wherever it goes.
     pub fn end_pauses(&mut self) {
-        self.refusals = None;
-        self.turns.clear();
+        self.by_address.clear();
     }
 
-    /// An answer may come over an old connection while new ones are refused, so only the first after a silence counts.
-    pub fn note_question(&mut self, was_answered: bool) {
-        if was_answered && !self.has_answers {
-            self.end_pauses();
-        }
-        self.has_answers = was_answered;
-    }
-
-    pub fn is_pausing(&self) -> bool {
-        self.refusals.is_some()
-    }
-
-    fn refusing_since(&self, now: Instant) -> Option<Instant> {
-        self.refusals.filter(|(_, latest)| now < *latest + REFUSAL_LASTS).map(|(first, _)| first)
+    pub fn is_pausing(&self, address: &str) -> bool {
+        self.by_address.contains_key(address)
     }
 
     /// When a connection to this address may begin. `None` if it follows no refusal, and may begin at once.
     ///
     /// The pause is as long as the refusals have lasted, so the tries come at about 0, 1, 2, 4, 8, 16 and 26 s.
     pub fn take_turn(&mut self, address: &str, now: Instant) -> Option<Instant> {
-        let previous = self.turns.get(address).copied().filter(|&previous| now < previous + LONGEST_PAUSE);
-        let turn = self.refusing_since(now).zip(previous).map(|(since, previous)| {
-            // A broker's second connection, as the group's coordinator, shares the turn that the first waits for.
-            if previous > now {
-                return previous;
-            }
-            let pause = previous.saturating_duration_since(since).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-            now.max(previous + pause)
-        });
-        self.turns.insert(address.into(), turn.unwrap_or(now));
-        turn
+        self.by_address.retain(|_, refusing| now < refusing.turn + FORGOTTEN_AFTER);
+        let Refusing { since, turn } = self.by_address.get_mut(address)?;
+        // A broker's second connection, as the group's coordinator, shares the turn that the first waits for.
+        if *turn <= now {
+            let pause = turn.duration_since(*since).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            *turn = now.max(*turn + pause);
+        }
+        Some(*turn)
     }
 }
 
@@ -70,47 +59,51 @@ impl LoginPace {
 mod tests {
     use super::*;
 
+    fn refused_by(address: &str) -> (LoginPace, Instant) {
+        let (mut pace, start) = (LoginPace::default(), Instant::now());
+        assert_eq!(pace.take_turn(address, start), None);
+        pace.note_refusal(address, start);
+        (pace, start)
+    }
+
     #[test]
     fn the_pause_grows_while_logins_are_refused() {
-        let (mut pace, start) = (LoginPace::default(), Instant::now());
-        assert_eq!(pace.take_turn("a:1", start), None);
+        let (mut pace, start) = refused_by("a:1");
         let (mut now, mut tries) = (start, Vec::new());
         for _ in 0..7 {
-            pace.note_refusal(now);
             now = pace.take_turn("a:1", now).expect("it follows a refusal");
             tries.push((now - start).as_secs());
+            pace.note_refusal("a:1", now);
         }
         assert_eq!(tries, [1, 2, 4, 8, 16, 26, 36]);
     }
 
     #[test]
-    fn other_brokers_and_later_connections_do_not_wait() {
-        let (mut pace, start) = (LoginPace::default(), Instant::now());
-        pace.take_turn("a:1", start);
-        assert_eq!(pace.take_turn("a:1", start), None);
-        pace.note_refusal(start);
+    fn other_brokers_and_much_later_connections_do_not_wait() {
+        let (mut pace, start) = refused_by("a:1");
         assert_eq!(pace.take_turn("b:1", start), None);
-        assert_eq!(pace.take_turn("a:1", start + LONGEST_PAUSE), None);
+        assert_eq!(pace.take_turn("a:1", start + FORGOTTEN_AFTER), None);
     }
 
     #[test]
-    fn only_an_answer_after_a_silence_ends_the_pauses() {
-        let (mut pace, start) = (LoginPace::default(), Instant::now());
-        pace.note_question(true);
-        pace.take_turn("a:1", start);
-        pace.note_refusal(start);
-        let pauses = [true, false, true].map(|was_answered| {
-            pace.note_question(was_answered);
-            pace.take_turn("a:1", start).is_some()
-        });
-        assert_eq!(pauses, [true, true, false]);
+    fn a_login_ends_the_pauses_of_its_own_broker() {
+        let (mut pace, start) = refused_by("a:1");
+        pace.note_refusal("b:1", start);
+        pace.note_login("a:1");
+        assert_eq!(["a:1", "b:1"].map(|address| pace.take_turn(address, start)), [None, Some(start + FIRST_PAUSE)]);
+    }
+
+    #[test]
+    fn a_new_password_ends_all_pauses() {
+        let (mut pace, start) = refused_by("a:1");
+        pace.end_pauses();
+        assert!(!pace.is_pausing("a:1"));
+        assert_eq!(pace.take_turn("a:1", start), None);
     }
 
     #[test]
     fn connections_that_wait_together_go_together() {
-        let (mut pace, start) = (LoginPace::default(), Instant::now());
-        pace.take_turn("a:1", start);
-        pace.note_refusal(start);
+        let (mut pace, start) = refused_by("a:1");
         assert_eq!([(); 2].map(|()| pace.take_turn("a:1", start)), [Some(start + FIRST_PAUSE); 2]);
     }
 }

@@ -86,10 +86,8 @@ impl Client {
             };
             let topic = topic.map(handle).transpose()?;
             let (all, only) = (topic.is_none().into(), topic.as_ref().map_or(null_mut(), Owned::ptr));
-            let asked =
-                Error::check_number(open::rd_kafka_metadata(self.ptr(), all, only, &raw mut metadata, millis(TIMEOUT)));
-            self.context().change_pace(|pace| pace.note_question(asked.is_ok()));
-            asked.map_err(|error| self.explain(error))?;
+            Error::check_number(open::rd_kafka_metadata(self.ptr(), all, only, &raw mut metadata, millis(TIMEOUT)))
+                .map_err(|error| self.explain(error))?;
             let answer = &*metadata;
             let brokers = slice(answer.brokers, answer.broker_cnt as usize).iter();
             let brokers: HashMap<_, _> =

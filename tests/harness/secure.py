@@ -18,7 +18,7 @@ from confluent_kafka import admin
 
 from harness.app import App
 from harness.kafka import Cluster
-from harness.sidecar import Sidecar
+from harness.sidecar import Sidecar, merge
 from harness.util import unique, wait_until
 
 # Passwords that a careless reader turns into numbers, variables, comments, maps or lists.
@@ -28,6 +28,8 @@ PLAIN_USERS |= {"API_KEY": "api/secret+1", "$ConnectionString": "Endpoint=sb://s
 ALICE = {"mechanism": "PLAIN", "username": "alice", "password": PLAIN_USERS["alice"]}
 # On the listener BRIEF, a login holds for this many seconds; then the client must log in again.
 BRIEF_LOGIN = 2
+# Kafka's default. The usual short one could run out during a new login, and records would then be repeated.
+PATIENT_SESSION = {"properties": {"session.timeout.ms": "45000"}}
 
 
 class Identity(NamedTuple):
@@ -194,7 +196,7 @@ def connect(
     """Starts a sidecar on a listener. Other keywords go in the section `kafka`."""
 
     def start(listener: str, start: bool = True, env: Mapping[str, str] | None = None, **settings: Any) -> Sidecar:
-        kafka = secure_kafka.settings(listener, **settings)
+        kafka = merge(PATIENT_SESSION, secure_kafka.settings(listener, **settings))
         return sidecar(start, env, kafka=kafka, dead_letter={"topic": dead_letter_topic})
 
     return start
