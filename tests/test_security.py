@@ -51,7 +51,8 @@ def test_sasl_scram(kafka, connect, traffic, user, mechanism):
 
 
 def test_a_token_file_is_read_again_before_its_token_expires(connect, traffic, user, tmp_path):
-    lifetime = 4
+    # librdkafka asks for a new token once a second, in the last fifth of the old one's life.
+    lifetime = 12
     volume = SecretVolume(tmp_path, {"token": token(user, lifetime) + "\n"})
     connect("BRIEF", sasl={"mechanism": "OAUTHBEARER", "token_file": volume["token"]})
     traffic.assert_all_settles()
@@ -120,7 +121,9 @@ def test_a_failed_login_is_logged_and_tried_again(kafka, connect, traffic, user)
     running = connect("SASLTLS", sasl={"mechanism": SCRAM[0], "username": user, "password": "not set yet"})
     running.wait_log("authentication")
     holds_for(0.3, lambda: running.http("/livez")[0] == 200 and running.metric("kafka_available") == 0, "the signals")
-    assert "Kafka does not answer: the login failed" in running.cli("status").stdout
+    wait_until(lambda: running.status()["state"] == "joining", "the app to be reached")
+    shown = running.cli("status").stdout
+    assert "Kafka does not answer: the login failed" in shown and f"{traffic.app.url}: up" in shown
     assert not [
         line for line in running.log_lines('"level":"ERROR"', "SASL authentication") if "last trouble" not in line
     ]
@@ -129,6 +132,7 @@ def test_a_failed_login_is_logged_and_tried_again(kafka, connect, traffic, user)
 
     traffic.assert_all_settles()
     wait_until(lambda: running.status()["kafka_trouble"] is None, "the status to clear")
+    running.wait_log("had refused a login has taken one", kafka.address("SASLTLS"))
 
 
 def test_secrets_appear_in_no_log_or_output(kafka, topic, group, app, sidecar, make_app, user, tmp_path):

@@ -55,7 +55,7 @@ fn show(status: &Status) -> String {
     let kafka = match &status.kafka_trouble {
         _ if status.kafka_available => "answers".into(),
         Some(trouble) => format!("does not answer: {}", tame(trouble)),
-        None if is_starting => "has not answered yet".into(),
+        None if is_starting || status.state == State::Joining => "has not answered yet".into(),
         None => "does not answer".to_owned(),
     };
     let apps = status.apps.iter().map(|app| {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::assignment::Start;
@@ -47,19 +48,25 @@ pub(super) async fn ask<T: Send + 'static>(
     .await
 }
 
-/// Ends when the group can be joined, and gives the topics to join it with.
+/// Ends when the group can be joined, and gives the topics to join it with. On the way it sets `app_is_up`.
 pub(super) async fn prepare(
     settings: Arc<Settings>,
     consumer: Arc<Consumer>,
-    app: Arc<App>,
+    (app, app_is_up): (Arc<App>, Arc<AtomicBool>),
     from_latest: bool,
 ) -> Subscription {
-    if from_latest {
-        let (settings, patient_until) = (settings.clone(), Instant::now() + LEADER_PATIENCE);
-        let commit = move |client: &Client| commit_latest(&settings, client, Instant::now() < patient_until);
-        ask("cannot commit the start of a new group", &consumer, commit).await;
-    }
-    persist("waiting for the app before joining the group", || app.check_ready()).await;
+    let commit_start = async {
+        if from_latest {
+            let (settings, patient_until) = (settings.clone(), Instant::now() + LEADER_PATIENCE);
+            let commit = move |client: &Client| commit_latest(&settings, client, Instant::now() < patient_until);
+            ask("cannot commit the start of a new group", &consumer, commit).await;
+        }
+    };
+    let await_app = async {
+        persist("waiting for the app before joining the group", || app.check_ready()).await;
+        app_is_up.store(true, Relaxed);
+    };
+    tokio::join!(commit_start, await_app);
     ask("cannot look up kafka.topics", &consumer, move |client| client.subscription(&settings.kafka.topics)).await
 }
 

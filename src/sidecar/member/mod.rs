@@ -7,6 +7,7 @@ mod watching;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -105,6 +106,8 @@ pub struct Member {
     listing: Routine,
     next_credentials_check: Time,
     kafka_available: bool,
+    /// While it prepares: whether only Kafka is still waited for.
+    app_is_up: Arc<AtomicBool>,
     /// Only until it first joins: after that, a topic with no commits was made again, and is read from its start.
     starts_from_latest: bool,
 }
@@ -149,6 +152,7 @@ impl Member {
             listing: Routine::default(),
             next_credentials_check: SURVEY_INTERVAL,
             kafka_available: false,
+            app_is_up: Arc::default(),
         };
         Ok((member, Handle { commands: sender, drain: drain_watch, pulse }))
     }
@@ -233,8 +237,9 @@ impl Member {
 
     fn prepare(&mut self, consumer: Arc<Consumer>) {
         self.pipeline.set_consumer(Some(consumer.clone()));
-        let prepared =
-            group::prepare(self.settings.clone(), consumer.clone(), self.pipeline.app.clone(), self.starts_from_latest);
+        self.app_is_up = Arc::default();
+        let app = (self.pipeline.app.clone(), self.app_is_up.clone());
+        let prepared = group::prepare(self.settings.clone(), consumer.clone(), app, self.starts_from_latest);
         self.tasks.spawn(async { Done::Prepared(prepared.await) });
         if let Some(replies) = self.pipeline.replies.clone() {
             tokio::spawn(blocking(move || replies.start()));

@@ -1,5 +1,7 @@
 //! What operators and scrapers ask of the sidecar.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Goal, Member, Phase};
 use crate::admin::{Command, Order};
 use crate::engine::{Dependency, EndpointStatus, OutageStatus};
@@ -45,6 +47,7 @@ impl Member {
         let Pipeline { engine, app, decoder, metrics, reader, .. } = &self.pipeline;
         let state = match self.phase {
             Phase::Out if self.goal != Goal::Consume => State::Drained,
+            Phase::Preparing if self.app_is_up.load(Relaxed) => State::Joining,
             Phase::Out | Phase::Connecting | Phase::Preparing => State::WaitingForApp,
             Phase::Draining | Phase::Leaving => State::Draining,
             Phase::Consuming if self.joining_since.is_some() => State::Joining,
