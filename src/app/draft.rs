@@ -64,11 +64,7 @@ impl<'a> Draft<'a> {
 
     /// Its key and headers. The value only marks a tombstone.
     pub fn head(&self) -> Record {
-        self.with_value(&[])
-    }
-
-    pub(super) fn with_value(&self, value: &[u8]) -> Record {
         let headers = self.headers.iter().map(|(name, value)| (&**name, value.as_deref()));
-        Record::new(self.key.as_deref(), (!self.is_tombstone).then_some(value), headers)
+        Record::new(self.key.as_deref(), (!self.is_tombstone).then_some(&[]), headers)
     }
 }

@@ -14,8 +14,6 @@ use crate::payload::{Body, Reply, Store};
 const SOURCE: &[u8] = b"reply-source";
 /// Of a topic's name in a failure. A valid one has at most 249 letters.
 const MAX_SHOWN: usize = 256;
-/// A body up to this size is copied to its head. The reply leaves the CPU's cache while it waits, and then each piece costs more than that.
-const MAX_JOINED: usize = 4 << 10;
 
 /// A 2xx whose body holds replies.
 pub(super) struct Success {
@@ -106,12 +104,5 @@ pub(super) fn complete<'a>(
     // An app that echoes its headers would pass on the source of the stage before.
     draft.headers.retain(|(name, _)| !name.eq_ignore_ascii_case(SOURCE));
     draft.add(SOURCE, id);
-    let (head, body) = match &body {
-        Body::Memory(bytes) if bytes.len() <= MAX_JOINED => {
-            let (head, value) = draft.with_value(bytes).split_off_value();
-            (head, Body::Memory(value))
-        }
-        _ => (draft.head(), body),
-    };
-    Ok(Reply { topic, head, body, schema_name: draft.schema_name })
+    Ok(Reply { topic, head: draft.head(), body, schema_name: draft.schema_name })
 }

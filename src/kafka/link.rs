@@ -12,7 +12,6 @@ use rdkafka::bindings::rd_kafka_vtype_t::*;
 
 use super::client::Client;
 use super::native::{Code, Error, Owned, Queue, millis};
-use super::window::Room;
 use crate::payload::Record;
 use crate::telemetry::may_log;
 
@@ -39,23 +38,11 @@ pub(super) struct Entry<'a> {
     pub more_headers: &'a Record,
 }
 
-/// Hears the broker's answer for each of its records, on another thread.
-pub(super) trait Listener: Send + Sync {
-    fn hear(&self, label: usize, written: Written);
-}
-
-/// Who is told of a record, under which label, and its room in the window.
-pub(super) struct Receipt {
-    pub listener: Arc<dyn Listener>,
-    pub label: usize,
-    pub _room: Option<Room>,
-}
-
 /// What goes with a record through librdkafka.
 struct Passenger {
     /// librdkafka reads the value where it lies.
     _value: Option<Bytes>,
-    receipt: Receipt,
+    report: Box<dyn FnOnce(Written) + Send>,
 }
 
 type Memory = rd::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1;
@@ -85,10 +72,10 @@ impl Link {
         })
     }
 
-    /// Queues a record. Unless that fails, its listener hears of it.
-    pub fn produce(&self, mut entry: Entry, receipt: Receipt) -> Result<(), Error> {
+    /// Queues a record. Unless that fails, `report` hears the broker's answer, on another thread.
+    pub fn produce(&self, mut entry: Entry, report: impl FnOnce(Written) + Send + 'static) -> Result<(), Error> {
         let value = memory(entry.value.as_deref());
-        let passenger = Box::into_raw(Box::new(Passenger { _value: entry.value.take(), receipt }));
+        let passenger = Box::into_raw(Box::new(Passenger { _value: entry.value.take(), report: Box::new(report) }));
         self.unanswered.fetch_add(1, Relaxed);
         self.queue_entry(entry, value, passenger).inspect_err(|_| {
             // SAFETY: a record that was refused is never reported, so the box is still ours.
@@ -155,11 +142,10 @@ impl Link {
                 let (passenger, checked) = unsafe {
                     (Box::from_raw(message._private.cast::<Passenger>()), Error::check_field(&raw const message.err))
                 };
-                let Passenger { _value: value, receipt } = *passenger;
-                // Its room is given back with the receipt, so its memory goes first.
+                let Passenger { _value: value, report } = *passenger;
+                // Its room is given back with the report, so its memory goes first.
                 drop(value);
-                let written = checked.map(|()| (message.partition, message.offset));
-                receipt.listener.hear(receipt.label, written.map_err(|error| self.explain(error)));
+                report(checked.map(|()| (message.partition, message.offset)).map_err(|error| self.explain(error)));
                 answered += 1;
             }
             self.unanswered.fetch_sub(answered, Relaxed);

@@ -11,7 +11,7 @@ use rdkafka::bindings as rd;
 use tokio::sync::oneshot;
 
 use super::connector::Connector;
-use super::link::{Entry, Link, Listener, Receipt, Written};
+use super::link::{Entry, Link, Written};
 use super::native::{Error, c_string};
 use super::properties::Kind;
 use super::topics::TopicConfig;
@@ -198,8 +198,8 @@ struct Tally {
     done: Option<oneshot::Sender<Acknowledged>>,
 }
 
-impl Listener for Tally {
-    fn hear(&self, label: usize, written: Written) {
+impl Tally {
+    fn note(&self, label: usize, written: Written) {
         if let Err(error) = &written {
             lock(&self.failures).push((label, error.clone()));
         }
@@ -322,7 +322,7 @@ impl Sending {
             // Only a write shows whether the cluster allows idempotence. A refusal comes before anything is stored.
             let written = write_and_wait(&self.link, entry.clone());
             if !self.link.is_refused_idempotence() {
-                tally.hear(label, Ok(written?));
+                tally.note(label, Ok(written?));
                 *lock(&self.producer.idempotence) = Idempotence::Works;
                 return Ok(());
             }
@@ -331,7 +331,10 @@ impl Sending {
         if self.may_wait && !self.is_in_transaction && self.link.is_refused_idempotence() {
             self.link = self.producer.link(self.batching)?;
         }
-        self.link.produce(entry, Receipt { listener: tally, label, _room: room })
+        self.link.produce(entry, move |written| {
+            tally.note(label, written);
+            drop(room);
+        })
     }
 
     /// Blocks. Writes one record, and gives its offset.
@@ -368,15 +371,9 @@ fn value_of(record: &Record) -> Option<Bytes> {
     record.value().map(|_| record.shared_value())
 }
 
-impl Listener for mpsc::Sender<Written> {
-    fn hear(&self, _: usize, written: Written) {
-        let _gone = self.send(written);
-    }
-}
-
 fn write_and_wait(link: &Link, entry: Entry) -> Written {
     let (report, answer) = mpsc::channel();
-    link.produce(entry, Receipt { listener: Arc::new(report), label: 0, _room: None })?;
+    link.produce(entry, move |written| drop(report.send(written)))?;
     answer.recv().unwrap_or_else(|_| Err(stopped()))
 }
 

@@ -118,12 +118,6 @@ impl Record {
         self.data.slice(..self.value_len())
     }
 
-    /// Its key and headers with an empty value, and the value. The two share its bytes.
-    pub fn split_off_value(mut self) -> (Self, Bytes) {
-        let value = self.data.split_to(self.value_len());
-        (Self { value_len: self.value_len.map(|_| 0), ..self }, value)
-    }
-
     pub fn value_len(&self) -> usize {
         self.value_len.unwrap_or(0) as usize
     }
