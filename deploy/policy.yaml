@@ -40,7 +40,7 @@ spec:
     - name: appName
       expression: object.metadata.annotations[?'outrigger/container'].orValue(object.spec.containers[0].name)
     - name: secret
-      expression: object.metadata.annotations[?'outrigger/secret'].orValue('none')
+      expression: object.metadata.annotations[?'outrigger/secret']
     - name: unknown
       expression: >-
         object.metadata.annotations.filter(name, name.startsWith('outrigger/') && !(name.substring(10) in
@@ -61,7 +61,8 @@ spec:
         ? 'outrigger/memory-limit must be 64Mi or more, not ' + variables.memory
         : variables.cpu != '' && (!isQuantity(variables.cpu) || quantity(variables.cpu).isLessThan(quantity('50m')))
         ? 'outrigger/cpu-limit must be 50m or more, not ' + variables.cpu
-        : !variables.secret.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$') ? 'outrigger/secret must name a Secret, not ' + variables.secret
+        : variables.secret.hasValue() && !variables.secret.value().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+        ? 'outrigger/secret must name a Secret, not ' + variables.secret.value()
         : !variables.image.matches(r'^\S+$') ? 'outrigger/image must name an image, not ' + variables.image
         : ''
     - name: appIndex
@@ -151,10 +152,10 @@ spec:
     - patchType: JSONPatch
       jsonPatch:
         expression: |
-          variables.complaint != '' || !('outrigger/secret' in object.metadata.annotations) ? [] : [
+          variables.complaint != '' || !variables.secret.hasValue() ? [] : [
             JSONPatch{op: 'add', path: '/spec/volumes/-', value: {
               'name': dyn('outrigger-secrets'),
-              'secret': dyn({'secretName': object.metadata.annotations['outrigger/secret']})
+              'secret': dyn({'secretName': variables.secret.value()})
             }},
             JSONPatch{
               op: 'add',

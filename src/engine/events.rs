@@ -212,6 +212,12 @@ pub enum Answer {
 }
 
 impl Answer {
+    /// For a request that the app has taken, but for these parcels.
+    pub fn of_failures(failures: impl IntoIterator<Item = (usize, Failure)>) -> Self {
+        let failures = Vec::from_iter(failures);
+        if failures.is_empty() { Self::Done } else { Self::Partly(failures) }
+    }
+
     pub fn first_failure(&self) -> Option<&Failure> {
         match self {
             Self::Done => None,

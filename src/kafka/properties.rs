@@ -119,7 +119,7 @@ pub(super) fn protocol_in_use(kafka: &Kafka) -> String {
 
 /// Whether a client of this `security.protocol` logs in.
 pub(super) fn is_sasl(protocol: &str) -> bool {
-    protocol.trim().to_lowercase().starts_with("sasl")
+    protocol.starts_with("sasl")
 }
 
 /// All that a client is made with, but for its password. `defaults` give way to the user's properties; `fixed` do not.
@@ -163,6 +163,7 @@ pub(super) fn of_client(
             properties.set(name, value);
         }
     }
+    properties.set("security.protocol", protocol_in_use(kafka));
     properties.set_all(&FIXED);
     if writes {
         // The broker is the judge of a record's size.
@@ -173,7 +174,6 @@ pub(super) fn of_client(
 }
 
 fn set_security(properties: &mut Properties, kafka: &Kafka) {
-    properties.set("security.protocol", security_protocol(kafka));
     if let Some(mechanism) = kafka.sasl.mechanism {
         properties.set("sasl.mechanisms", mechanism.on_the_wire());
     }

@@ -25,9 +25,11 @@ Properties = Mapping[str, Any]
 
 JVM = ["java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 CLASS_PATH = f"{TOOLS}/kafka/*"
-# Java does without it if it is missing, or is another release's.
+# Java does without it if it is missing or is another release's, and warns of the latter.
 CLASS_ARCHIVE = TOOLS / "kafka" / "classes.jsa"
-JAVA = [*JVM, f"-XX:SharedArchiveFile={CLASS_ARCHIVE}", "-Xlog:disable", "-cp", CLASS_PATH]
+# Java would warn on standard output, which tests read.
+WARN_ON_STDERR = ["-Xlog:disable", "-Xlog:all=warning:stderr"]
+JAVA = [*JVM, f"-XX:SharedArchiveFile={CLASS_ARCHIVE}", *WARN_ON_STDERR, "-cp", CLASS_PATH]
 CLIENT_DEFAULTS = {"log_level": 0, "reconnect.backoff.max.ms": 500, "retry.backoff.ms": 20}
 
 

@@ -57,15 +57,8 @@ pub(super) fn outcome(received: &Received, ids: impl FnOnce() -> Vec<String>) ->
         return Answer::Done;
     }
     let body = (!received.truncated).then(|| decoded_body(&received.body, &received.headers)).flatten();
-    answer_of(body.ok_or(UNREADABLE).and_then(|body| Batch::of(ids()).failures(&body, &received.headers)))
-}
-
-pub(super) fn answer_of(failures: Result<Vec<(usize, Failure)>, &'static str>) -> Answer {
-    match failures {
-        Ok(failures) if failures.is_empty() => Answer::Done,
-        Ok(failures) => Answer::Partly(failures),
-        Err(why) => Answer::Failed(Failure::new(Class::Failed, why)),
-    }
+    let failures = body.ok_or(UNREADABLE).and_then(|body| Batch::of(ids()).failures(&body, &received.headers));
+    failures.map_or_else(|why| Answer::Failed(Failure::new(Class::Failed, why)), Answer::of_failures)
 }
 
 /// The answer's text, which a server may have compressed unasked.

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::failed_list::{Batch, answer_of, decoded_body};
+use super::failed_list::{Batch, decoded_body};
 use crate::app::draft::Draft;
 use crate::app::format::Context;
 use crate::app::replies::{Success, complete, unwritable};
@@ -85,7 +85,7 @@ pub(super) fn read(context: &Context, parcels: &mut [Parcel], success: Success) 
     let Gathered { replies, values, failures } = match success.body.to_bytes() {
         Ok(text) => match gather(context, parcels, &text, &success) {
             Ok(gathered) => gathered,
-            Err(why) => return answer_of(Err(why)),
+            Err(why) => return Answer::Failed(Failure::new(Class::Failed, why)),
         },
         Err(error) => return own_fault(error),
     };
@@ -105,7 +105,7 @@ pub(super) fn read(context: &Context, parcels: &mut [Parcel], success: Success) 
     for (parcel, own) in parcels.iter_mut().zip(by_place) {
         parcel.replies = (!own.is_empty()).then(|| own.into());
     }
-    answer_of(Ok(failures.into_iter().collect()))
+    Answer::of_failures(failures)
 }
 
 fn keep(values: &[u8], store: &Store) -> io::Result<Body> {

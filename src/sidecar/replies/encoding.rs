@@ -37,8 +37,7 @@ pub async fn encode(publisher: &Arc<Publisher>, request: &mut Request, answer: &
         parcel.replies = (!own.is_empty()).then(|| own.into());
     }
     Ok(match failures.first_key_value() {
-        None => Answer::Done,
         Some((_, failure)) if request.parcels.len() == 1 => Answer::Failed(failure.clone()),
-        Some(_) => Answer::Partly(failures.into_iter().collect()),
+        _ => Answer::of_failures(failures),
     })
 }

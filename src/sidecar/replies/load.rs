@@ -1,8 +1,9 @@
-//! One write's records on their way to their topics, and what has become of each output.
+//! One write's records on their way to their topics.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::outcomes::Outcomes;
 use crate::app::Span;
 use crate::engine::{DeadLetter, Output, PartitionId, Product, Unwritten, Write, Written};
 use crate::kafka::{self, Sending};
@@ -28,10 +29,7 @@ pub(super) struct Load<'a> {
     /// records that lie together in memory.
     packed: BTreeMap<Destination<'a>, Vec<(usize, Packed<'a>)>>,
     spans: Vec<(usize, Span)>,
-    /// The first failure of each output that has any.
-    failures: BTreeMap<usize, Unwritten>,
-    /// Those that are not tried, with the reason.
-    left_out: BTreeMap<usize, Unwritten>,
+    pub outcomes: Outcomes,
     /// Whether `queue` has been called.
     has_queued: bool,
     error: Option<Arc<str>>,
@@ -46,8 +44,7 @@ impl<'a> Load<'a> {
             sendings: BTreeMap::new(),
             packed: BTreeMap::new(),
             spans: Vec::new(),
-            failures: BTreeMap::new(),
-            left_out: BTreeMap::new(),
+            outcomes: Outcomes::default(),
             has_queued: false,
             error: None,
         }
@@ -56,7 +53,7 @@ impl<'a> Load<'a> {
     /// Before `pack`: the others are written without this partition's outputs.
     pub fn leave_out(&mut self, partition: PartitionId, why: &str) {
         let places = self.write.outputs.iter().enumerate().filter(|(_, output)| output.partition == partition);
-        self.left_out.extend(places.map(|(place, _)| (place, Unwritten::Failed(why.into()))));
+        places.for_each(|(place, _)| self.outcomes.leave_out(place, why));
     }
 
     /// Does all that comes before the first record is sent, which for a large reply takes a while. False if any output fails,
@@ -64,7 +61,7 @@ impl<'a> Load<'a> {
     pub fn pack(&mut self) -> bool {
         for (place, output) in self.write.outputs.iter().enumerate() {
             let packed = match &output.product {
-                _ if self.left_out.contains_key(&place) => continue,
+                _ if self.outcomes.is_left_out(place) => continue,
                 Product::Replies(replies) => replies.iter().try_for_each(|reply| self.pack_reply(place, reply)),
                 Product::DeadLetter(letter) => self.sending(&self.dead_letters.topic).map(drop).map(|()| {
                     self.packed
@@ -74,10 +71,10 @@ impl<'a> Load<'a> {
                 }),
             };
             if let Err(failure) = packed {
-                self.failures.insert(place, failure);
+                self.outcomes.note(place, failure);
             }
         }
-        self.is_sound()
+        self.outcomes.is_sound()
     }
 
     fn sending(&mut self, topic: &'a str) -> Result<&mut Sending, Unwritten> {
@@ -123,13 +120,13 @@ impl<'a> Load<'a> {
         self.has_queued = true;
         for (destination, records) in std::mem::take(&mut self.packed) {
             for (place, packed) in records {
-                let queued = if self.is_sound() {
+                let queued = if self.outcomes.is_sound() {
                     self.queue_one(destination, place, packed)
                 } else {
                     Err(Unwritten::Interrupted)
                 };
                 if let Err(failure) = queued {
-                    self.failures.entry(place).or_insert(failure);
+                    self.outcomes.note(place, failure);
                 }
             }
         }
@@ -168,9 +165,7 @@ impl<'a> Load<'a> {
             for (place, error) in failures {
                 let failure =
                     blamed.entry(error.to_string()).or_insert_with(|| self.blame(topic, error.into())).clone();
-                if self.failures.get(&place).is_none_or(|known| matches!(known, Unwritten::Interrupted)) {
-                    self.failures.insert(place, failure);
-                }
+                self.outcomes.note(place, failure);
             }
         }
     }
@@ -180,28 +175,15 @@ impl<'a> Load<'a> {
         self.sendings.keys().for_each(|topic| self.publisher.producer.forget(topic));
     }
 
-    /// Whether nothing has failed so far.
-    pub fn is_sound(&self) -> bool {
-        self.failures.is_empty()
-    }
-
-    /// Whether an output has failed through its own fault or its topic's.
-    pub fn has_culprit(&self) -> bool {
-        self.failures.values().any(|failure| !matches!(failure, Unwritten::Interrupted))
-    }
-
     pub fn into_written(self) -> Written {
         self.into_written_if(|_| true)
     }
 
     /// Only the outputs of the partitions that `is_committed` count as written.
-    pub fn into_written_if(mut self, is_committed: impl Fn(PartitionId) -> bool) -> Written {
-        let error = self.error.take().filter(|_| !self.has_culprit());
-        self.failures.append(&mut self.left_out);
-        let result = |(place, output): (usize, &Output)| match self.failures.remove(&place) {
-            Some(failure) => Err(failure),
-            None if self.has_queued && is_committed(output.partition) => Ok(()),
-            None => Err(Unwritten::Interrupted),
+    pub fn into_written_if(self, is_committed: impl Fn(PartitionId) -> bool) -> Written {
+        let error = self.error.filter(|_| !self.outcomes.has_culprit());
+        let result = |(place, output): (usize, &Output)| {
+            self.outcomes.result(place, self.has_queued && is_committed(output.partition))
         };
         let outputs: Vec<_> = self.write.outputs.iter().enumerate().map(result).collect();
         for (place, span) in self.spans {

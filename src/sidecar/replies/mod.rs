@@ -2,6 +2,7 @@
 
 mod encoding;
 mod load;
+mod outcomes;
 mod transaction;
 
 use std::sync::{Arc, Mutex};

@@ -52,7 +52,7 @@ impl Transactions {
         let too_long = commits.iter().map(|commit| commit.metadata.len()).max();
         let too_long = too_long.filter(|_| error.as_ref().is_some_and(Error::is_metadata_too_large));
         let results = all.iter().map(|commit| result_of(commit, &committed, &unusable, too_long)).collect();
-        let has_culprit = load.has_culprit();
+        let has_culprit = load.outcomes.has_culprit();
         let mut written = Written { commits: results, ..load.into_written_if(|id| committed.contains(&id)) };
         if let Some(error) = error {
             tracing::debug!(%error, "a transaction was not committed");
@@ -69,13 +69,13 @@ impl Transactions {
         load.queue();
         let error = self.transactor.add_commits(commits, &committer.membership).err();
         load.flush();
-        if error.is_some() || !load.is_sound() {
+        if error.is_some() || !load.outcomes.is_sound() {
             if !error.as_ref().is_some_and(Error::is_group_in_use) {
                 self.doubts_topics = true;
                 load.forget_topics();
             }
             self.transactor.abort();
-            if load.has_culprit() {
+            if load.outcomes.has_culprit() {
                 // Its client may believe in a topic or a refusal that is no more.
                 self.transactor.disconnect();
             }
@@ -142,4 +142,30 @@ fn unusable_topics(commits: &[Commit], client: &Client) -> BTreeSet<Arc<str>> {
         Err(error) => error.is_missing_topic() || error.is_denied(),
     });
     unusable.map(|(_, name)| name).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use slotmap::SlotMap;
+
+    use super::*;
+    use crate::engine::Bookmark;
+    use crate::payload::TopicPartition;
+
+    #[test]
+    fn a_commit_is_told_its_own_cause() {
+        let mut ids = SlotMap::with_key();
+        let commits = [("a", "long"), ("gone", "long"), ("a", "long"), ("a", "")].map(|(topic, ledger)| Commit {
+            partition: ids.insert(()),
+            topic_partition: Arc::new(TopicPartition { topic: topic.into(), partition: 0 }),
+            bookmark: Bookmark::at(0),
+            metadata: ledger.into(),
+        });
+        let (committed, unusable) = (BTreeSet::from([commits[0].partition]), BTreeSet::from(["gone".into()]));
+        let results = |too_long| commits.each_ref().map(|commit| result_of(commit, &committed, &unusable, too_long));
+
+        use CommitResult::*;
+        assert_eq!(results(None), [Accepted, Impossible, Refused, Refused]);
+        assert_eq!(results(Some("long".len())), [Accepted, Impossible, MetadataTooLarge, Refused]);
+    }
 }
