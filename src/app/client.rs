@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use bytes::BytesMut;
 use hyper::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request};
 
 use super::cloudevents::CloudEvents;
 use super::format::{Context, Format};
-use super::headers::{Headers, TRUE, Unsendable};
+use super::headers::{Headers, Scratch, TRUE, Unsendable};
 use super::json::Json;
 use super::raw::Raw;
 use super::replies::Destinations;
@@ -84,9 +83,9 @@ impl App {
         &self,
         endpoint: usize,
         parcels: &[Parcel],
-        buffer: &mut BytesMut,
+        scratch: &mut Scratch,
     ) -> Result<Request<Outbound>, RequestError> {
-        let mut headers = Headers::new(buffer);
+        let mut headers = Headers::new(scratch);
         let body = self.format.request(parcels, &mut headers).map_err(RequestError::Io)?;
         headers.number(CONTENT_LENGTH, body.size() as i64);
         if self.is_replay {

@@ -46,10 +46,10 @@ impl Format for CloudEvents {
         Ok(Outbound::from(&parcel.message.body))
     }
 
-    fn read_replies(&self, parcels: &mut [Parcel], success: Success) -> Answer {
-        let (headers, parcel) = (&success.received.headers, &parcels[0]);
+    fn read_replies(&self, parcels: &mut [Parcel], headers: &HeaderMap, success: Success) -> Answer {
+        let parcel = &parcels[0];
         let reply = match event_in(headers, &success.body, parcel) {
-            Ok(None) => return self.raw.read_replies(parcels, success),
+            Ok(None) => return self.raw.read_replies(parcels, headers, success),
             Ok(Some(draft)) => self.raw.reply(parcel, draft, success.body, headers, success.traceparent.as_ref()),
             Err(why) => Err(unwritable(why)),
         };

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::BufMut;
+use hyper::HeaderMap;
 
 use super::headers::{Headers, escape};
 use super::replies::{Destinations, Success};
@@ -32,7 +33,7 @@ pub(super) trait Format: Send + Sync {
     }
 
     /// The same where replies are wanted, which it gives to their parcels. It blocks only for a body that has a store.
-    fn read_replies(&self, parcels: &mut [Parcel], success: Success) -> Answer;
+    fn read_replies(&self, parcels: &mut [Parcel], headers: &HeaderMap, success: Success) -> Answer;
 }
 
 /// For a format with one message a request, and at most one reply to it.

@@ -19,12 +19,33 @@ pub(super) const RECORD_HEADER: &str = "kafka-header-";
 
 /// Far more than servers take, and far fewer than fill a `HeaderMap`, on which hyper would panic.
 const MAX_HEADERS: usize = 8192;
+const USUAL_HEADERS: usize = 12;
+/// Each worker keeps a map, so one that has grown past this is let go.
+const MAX_KEPT_HEADERS: usize = 48;
 
 /// HTTP has no room for this record's headers: too many of them, or a name of 64 KiB.
 #[derive(Debug)]
 pub(super) struct Unsendable;
 
-/// Builds a request's headers. Their values share one buffer, which outlives the request.
+/// Memory that serves one request's headers after another's.
+#[derive(Default)]
+pub(super) struct Scratch {
+    /// All their values share it.
+    buffer: BytesMut,
+    map: HeaderMap,
+}
+
+impl Scratch {
+    /// hyper reads an answer's headers into the request's map, so that is how it comes back.
+    pub fn take_back(&mut self, mut map: HeaderMap) {
+        if map.capacity() <= MAX_KEPT_HEADERS {
+            map.clear();
+            self.map = map;
+        }
+    }
+}
+
+/// Builds a request's headers.
 pub(super) struct Headers<'a> {
     pub map: HeaderMap,
     buffer: &'a mut BytesMut,
@@ -32,9 +53,10 @@ pub(super) struct Headers<'a> {
 }
 
 impl<'a> Headers<'a> {
-    pub fn new(buffer: &'a mut BytesMut) -> Self {
+    pub fn new(Scratch { buffer, map }: &'a mut Scratch) -> Self {
         buffer.reserve(256);
-        Self { map: HeaderMap::with_capacity(12), buffer, unsendable: false }
+        map.reserve(USUAL_HEADERS);
+        Self { map: std::mem::take(map), buffer, unsendable: false }
     }
 
     pub fn add(&mut self, name: HeaderName, value: HeaderValue) {

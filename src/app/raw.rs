@@ -35,11 +35,11 @@ impl Format for Raw {
         Ok(Outbound::from(&parcel.message.body))
     }
 
-    fn read_replies(&self, parcels: &mut [Parcel], success: Success) -> Answer {
-        let Success { received, body, traceparent, .. } = success;
-        let reply = Draft::of(&received.headers).map_err(unwritable).and_then(|draft| {
+    fn read_replies(&self, parcels: &mut [Parcel], headers: &HeaderMap, success: Success) -> Answer {
+        let Success { body, traceparent, .. } = success;
+        let reply = Draft::of(headers).map_err(unwritable).and_then(|draft| {
             let is_reply = draft.is_tombstone || body.size() > 0;
-            is_reply.then(|| self.reply(&parcels[0], draft, body, &received.headers, traceparent.as_ref())).transpose()
+            is_reply.then(|| self.reply(&parcels[0], draft, body, headers, traceparent.as_ref())).transpose()
         });
         answer_with(&mut parcels[0], reply)
     }

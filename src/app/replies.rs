@@ -8,17 +8,14 @@ use super::draft::Draft;
 use super::headers::{printable, traceparent};
 use crate::config::Settings;
 use crate::engine::{Class, Failure, Parcel};
-use crate::net::Received;
 use crate::payload::{Body, Reply, Store};
 
 const SOURCE: &[u8] = b"reply-source";
 /// Of a topic's name in a failure. A valid one has at most 249 letters.
 const MAX_SHOWN: usize = 256;
 
-/// A 2xx whose body holds replies.
+/// A 2xx whose body holds replies, but for its headers.
 pub(super) struct Success {
-    /// Its body has been taken out.
-    pub received: Received,
     pub body: Body,
     /// For a large body: where what is made of it has to be kept.
     pub store: Option<Store>,

@@ -1,19 +1,19 @@
 //! The worker pool. A worker is a task with one connection to one endpoint, and one request at a time.
 
 use std::future::poll_fn;
+use std::mem::take;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::BytesMut;
 use hyper::StatusCode;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, Sleep};
 
 use super::answer;
 use super::client::{App, RequestError};
-use super::headers::TRACEPARENT;
+use super::headers::{Scratch, TRACEPARENT};
 use super::replies::{Success, unwritable};
 use super::spans::{Span, trace_id};
 use crate::blocking::blocking;
@@ -70,7 +70,7 @@ impl<E: From<Answered> + Send + 'static> Workers<E> {
             app: self.app.clone(),
             collector: self.collector.clone(),
             connection: None,
-            buffer: BytesMut::new(),
+            scratch: Scratch::default(),
         };
         tokio::spawn(worker.run(index, requests, self.answers.clone()));
         index
@@ -81,7 +81,7 @@ struct Worker {
     app: Arc<App>,
     collector: Arc<Collector>,
     connection: Option<Connection>,
-    buffer: BytesMut,
+    scratch: Scratch,
 }
 
 impl Worker {
@@ -97,16 +97,16 @@ impl Worker {
             let span = Span::process(&request, self.app.takes_batches, &self.app.group).map(Box::new);
             let began = tracing::enabled!(tracing::Level::DEBUG).then(Instant::now);
             let (answer, status) = match self.deliver(&request, span.as_deref(), deadline.as_mut()).await {
-                Ok(received) => {
-                    let status = received.status;
+                Ok(mut received) => {
                     let answer = match answer::refusal(&received) {
                         Some(failure) => Answer::Failed(failure),
                         None if self.wants_replies(&request) => {
-                            self.read_replies(&mut request, received, span.as_deref()).await
+                            self.read_replies(&mut request, &mut received, span.as_deref()).await
                         }
                         None => self.app.format.read_success(&request.parcels, &received),
                     };
-                    (answer, Some(status))
+                    self.scratch.take_back(received.headers);
+                    (answer, Some(received.status))
                 }
                 Err(failure) => (Answer::Failed(failure), None),
             };
@@ -196,27 +196,27 @@ impl Worker {
         request.parcels.iter().any(|parcel| self.app.destinations.takes_replies_to(parcel))
     }
 
-    async fn read_replies(&mut self, request: &mut Request, mut received: Received, span: Option<&Span>) -> Answer {
+    async fn read_replies(&mut self, request: &mut Request, received: &mut Received, span: Option<&Span>) -> Answer {
         let store = received.collected.is_some().then(|| self.collector.store.clone());
-        let body = received.collected.take().unwrap_or_else(|| Body::Memory(std::mem::take(&mut received.body).into()));
-        let success = Success { received, body, store, traceparent: span.and_then(Span::traceparent) };
+        let body = received.collected.take().unwrap_or_else(|| Body::Memory(take(&mut received.body).into()));
+        let success = Success { body, store, traceparent: span.and_then(Span::traceparent) };
         if success.store.is_none() {
-            return self.app.format.read_replies(&mut request.parcels, success);
+            return self.app.format.read_replies(&mut request.parcels, &received.headers, success);
         }
-        let (app, mut parcels) = (self.app.clone(), std::mem::take(&mut request.parcels));
+        let (app, mut parcels, headers) = (self.app.clone(), take(&mut request.parcels), take(&mut received.headers));
         let read;
         (read, request.parcels) =
-            Box::pin(blocking(move || (app.format.read_replies(&mut parcels, success), parcels))).await;
+            Box::pin(blocking(move || (app.format.read_replies(&mut parcels, &headers, success), parcels))).await;
         read
     }
 
     async fn encode(&mut self, request: &Request) -> Result<hyper::Request<Outbound>, RequestError> {
         let (endpoint, parcels) = (request.endpoint, &request.parcels);
         if !self.app.format.blocks(parcels) {
-            return self.app.request(endpoint, parcels, &mut self.buffer);
+            return self.app.request(endpoint, parcels, &mut self.scratch);
         }
         let (app, parcels) = (self.app.clone(), parcels.clone());
-        let encoding = tokio::task::spawn_blocking(move || app.request(endpoint, &parcels, &mut BytesMut::new()));
+        let encoding = tokio::task::spawn_blocking(move || app.request(endpoint, &parcels, &mut Scratch::default()));
         encoding.await.map_err(|error| RequestError::Io(error.into()))?
     }
 }

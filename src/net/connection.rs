@@ -8,13 +8,15 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper::header::{CONTENT_LENGTH, HeaderMap, TRANSFER_ENCODING};
-use hyper::{Request, StatusCode};
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::time::{Sleep, sleep};
 
 use super::body::Outbound;
+use super::driver::Driver;
 use super::inbound::{Collector, Inbound};
 use super::streams::Stream;
 use crate::payload::{AssemblyError, Body};
@@ -69,16 +71,7 @@ struct Progress {
 
 pub struct Connection {
     sender: http1::SendRequest<Outbound>,
-    /// Does the I/O, in the task that makes the requests; `None` once the connection has ended.
-    driver: Option<Box<Driver>>,
-}
-
-type Driver = http1::Connection<TokioIo<Box<dyn Stream>>, Outbound>;
-
-fn drive(driver: &mut Option<Box<Driver>>, context: &mut Context<'_>) {
-    if driver.as_mut().is_some_and(|driver| Pin::new(driver).poll(context).is_ready()) {
-        *driver = None;
-    }
+    driver: Driver<http1::Connection<TokioIo<Box<dyn Stream>>, Outbound>>,
 }
 
 impl Connection {
@@ -92,17 +85,17 @@ impl Connection {
             .ignore_invalid_headers_in_responses(true)
             .handshake(TokioIo::new(stream));
         let (sender, driver) = handshake.await.map_err(io::Error::other)?;
-        Ok(Self { sender, driver: Some(Box::new(driver)) })
+        Ok(Self { sender, driver: Driver::new(driver) })
     }
 
     /// Notices an idle connection's end, and says whether it can take a request.
     pub fn poll_open(&mut self, context: &mut Context<'_>) -> bool {
-        drive(&mut self.driver, context);
+        self.driver.drive(context);
         self.is_open()
     }
 
     pub fn is_open(&self) -> bool {
-        self.driver.is_some() && self.sender.is_ready()
+        !self.driver.has_ended() && self.sender.is_ready()
     }
 
     /// Sends a request and reads the answer. `keep` says how much of the body matters, by status. A `collector`
@@ -121,11 +114,13 @@ impl Connection {
         let (mut received, progress) = (None, Progress::default());
         let Progress { is_collecting, is_whole } = &progress;
         let ended = {
-            let exchange = send_and_read(sender, request, keep, collector, &mut received, &progress);
+            driver.expect_work();
+            let response = sender.send_request(request);
+            let exchange = read_answer(sender, response, keep, collector, &mut received, &progress);
             let mut exchange = pin!(tokio::task::unconstrained(exchange));
             let mut unread_deadline: Option<Pin<Box<Sleep>>> = None;
             poll_fn(|context| {
-                drive(driver, context);
+                driver.drive(context);
                 // Only the driver moves the exchange on, so a wake-up of its own would be a wasted turn of the task.
                 if let Poll::Ready(ended) = exchange.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
                     return Poll::Ready(ended);
@@ -148,7 +143,7 @@ impl Connection {
             .await
         };
         if ended.is_err() {
-            *driver = None;
+            driver.hang_up();
         }
         match received {
             Some(received) if is_whole.load(Relaxed) || !received.status.is_success() => Ok(received),
@@ -158,15 +153,15 @@ impl Connection {
 }
 
 /// Fills in the answer as it comes, so that what has come outlasts a failure or the deadline.
-async fn send_and_read(
+async fn read_answer(
     sender: &mut http1::SendRequest<Outbound>,
-    request: Request<Outbound>,
+    response: impl Future<Output = hyper::Result<Response<Incoming>>>,
     keep: impl Fn(StatusCode) -> usize,
     collector: Option<&Collector>,
     received: &mut Option<Received>,
     progress: &Progress,
 ) -> Result<(), ExchangeError> {
-    let response = sender.send_request(request).await.map_err(|error| match () {
+    let response = response.await.map_err(|error| match () {
         () if error.is_user() => ExchangeError::OwnBody(error),
         () if error.is_parse() => ExchangeError::BrokenAnswer(error),
         () => ExchangeError::NoAnswer(error),

@@ -3,6 +3,7 @@
 mod body;
 mod connection;
 mod crowd;
+mod driver;
 mod inbound;
 mod server;
 mod streams;

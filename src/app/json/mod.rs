@@ -12,6 +12,8 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 
 pub use check::is_json_body;
 
+use hyper::HeaderMap;
+
 use super::format::{Context, Format};
 use super::headers::Headers;
 use super::replies::Success;
@@ -44,10 +46,10 @@ impl Format for Json {
         failed_list::outcome(received, || self.0.ids(parcels))
     }
 
-    fn read_replies(&self, parcels: &mut [Parcel], success: Success) -> Answer {
+    fn read_replies(&self, parcels: &mut [Parcel], headers: &HeaderMap, success: Success) -> Answer {
         // An answer is read in memory whole, so large ones take turns.
         static LARGE: Mutex<()> = Mutex::new(());
         let _alone = success.store.is_some().then(|| lock(&LARGE));
-        reply_list::read(&self.0, parcels, success)
+        reply_list::read(&self.0, parcels, headers, success)
     }
 }

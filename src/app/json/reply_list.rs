@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
+use hyper::HeaderMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -80,10 +81,10 @@ struct Gathered {
     failures: BTreeMap<usize, Failure>,
 }
 
-pub(super) fn read(context: &Context, parcels: &mut [Parcel], success: Success) -> Answer {
+pub(super) fn read(context: &Context, parcels: &mut [Parcel], headers: &HeaderMap, success: Success) -> Answer {
     let own_fault = |error: io::Error| Answer::Failed(Failure::new(Class::NotSent, error.to_string()));
     let Gathered { replies, values, failures } = match success.body.to_bytes() {
-        Ok(text) => match gather(context, parcels, &text, &success) {
+        Ok(text) => match gather(context, parcels, (headers, &text), &success) {
             Ok(gathered) => gathered,
             Err(why) => return Answer::Failed(Failure::new(Class::Failed, why)),
         },
@@ -114,8 +115,13 @@ fn keep(values: &[u8], store: &Store) -> io::Result<Body> {
     Ok(spool.finish())
 }
 
-fn gather(context: &Context, parcels: &[Parcel], text: &[u8], success: &Success) -> Result<Gathered, &'static str> {
-    let (headers, ids) = (&success.received.headers, context.ids(parcels));
+fn gather(
+    context: &Context,
+    parcels: &[Parcel],
+    (headers, text): (&HeaderMap, &[u8]),
+    success: &Success,
+) -> Result<Gathered, &'static str> {
+    let ids = context.ids(parcels);
     let text = decoded_body(text, headers).ok_or(UNREADABLE)?;
     let (entries, rest) = take_out_list(without_byte_order_mark(&text).trim_ascii())?;
     let batch = Batch::of(ids.clone());
