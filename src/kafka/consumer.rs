@@ -138,8 +138,7 @@ impl Consumer {
 
     /// How many times `poll_records` may have something now.
     pub fn queued(&self) -> usize {
-        // SAFETY: the queue is valid.
-        unsafe { rd::rd_kafka_queue_length(self.records.ptr()) }
+        self.records.len()
     }
 
     /// Must be called within every `max.poll.interval.ms`.

@@ -282,6 +282,11 @@ pub(super) type Queue = Owned<rd::rd_kafka_queue_t>;
 pub(super) type NativeEvent = Owned<rd::rd_kafka_event_t>;
 
 impl Queue {
+    pub fn len(&self) -> usize {
+        // SAFETY: the queue is valid.
+        unsafe { rd::rd_kafka_queue_length(self.ptr()) }
+    }
+
     pub fn poll(&self, timeout: Duration) -> Option<NativeEvent> {
         // SAFETY: the queue is valid, and the event is the caller's.
         unsafe { Owned::new(rd::rd_kafka_queue_poll(self.ptr(), millis(timeout)), rd::rd_kafka_event_destroy) }

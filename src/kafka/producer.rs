@@ -172,7 +172,7 @@ impl Producer {
             fixed.push(("enable.gapless.guarantee", "true"));
         }
         let defaults = if self.keeps_order { &[GATHERING][..] } else { &[] };
-        let link = Link::start(self.connector.client(Kind::Producer, defaults, &fixed)?, generation)?;
+        let link = Link::start(self.connector.client(Kind::Producer, defaults, &fixed)?, generation, self.keeps_order)?;
         links.insert(batching, link.clone());
         Ok(link)
     }

@@ -71,7 +71,8 @@ impl Transactor {
             None => {
                 let batch_size = self.batch_size.to_string();
                 let fixed = [("transactional.id", &*self.id), ("batch.size", &batch_size)];
-                let link = Link::start(self.connector.client(Kind::Transactor, &[GATHERING], &fixed)?, generation)?;
+                let link =
+                    Link::start(self.connector.client(Kind::Transactor, &[GATHERING], &fixed)?, generation, true)?;
                 self.unfinished = Some(rd::rd_kafka_init_transactions);
                 self.link.insert(link).clone()
             }

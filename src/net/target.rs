@@ -115,6 +115,11 @@ impl Target {
         }
         let stream = TcpStream::connect((self.host_name(), self.port())).await?;
         stream.set_nodelay(true)?;
+        // Loopback is never congested, so the simplest rule does. A host's own, such as BBR, costs CPU for each packet.
+        #[cfg(target_os = "linux")]
+        if stream.peer_addr().is_ok_and(|peer| peer.ip().is_loopback()) {
+            let _optional = rustix::net::sockopt::set_tcp_congestion(&stream, "reno");
+        }
         Ok(Box::new(AnswerFirst(stream)))
     }
 
