@@ -169,6 +169,14 @@ def test_the_component_wants_a_grace_period_and_a_container_that_takes_its_hook(
         assert built == [] and named in complaint
 
 
+def test_the_component_keeps_the_last_of_an_apps_variables_with_one_name(tmp_path):
+    first, last = ({"name": "MODE", "value": value} for value in ("first", "last"))
+
+    (built,), _ = kustomize(tmp_path, deployment(env=[first, last]))
+
+    assert built["spec"]["template"]["spec"]["containers"][0]["env"] == [last]
+
+
 def test_the_manuals_patch_gives_a_password_and_keeps_the_order(tmp_path):
     made = deployment()
     made["spec"]["template"]["spec"]["initContainers"] = [container("mesh", restartPolicy="Always")]

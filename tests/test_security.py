@@ -135,6 +135,20 @@ def test_a_failed_login_is_logged_and_tried_again(kafka, connect, traffic, user)
     running.wait_log("had refused a login has taken one", kafka.address("SASLTLS"))
 
 
+def test_an_app_that_goes_while_the_login_is_refused_is_waited_for_again(kafka, connect, traffic, user):
+    running = connect("SASLTLS", sasl={"mechanism": SCRAM[0], "username": user, "password": "not set yet"})
+    wait_until(lambda: running.status()["state"] == "joining", "the app to be reached")
+    holds_for(1.1, lambda: running.status()["state"] == "joining", "the state, for longer than the app is trusted")
+    traffic.app.stop()
+
+    kafka.set_password(user, SCRAM[0], "not set yet")
+
+    wait_until(lambda: running.status()["state"] == "waiting_for_app", "the app to be missed")
+    assert not running.log_lines("joining the group", "the app is up")
+    traffic.app.start()
+    traffic.assert_all_settles()
+
+
 def test_secrets_appear_in_no_log_or_output(kafka, topic, group, app, sidecar, make_app, user, tmp_path):
     marker = "MARKER" + unique("x")[2:]
     kafka.set_password(user, SCRAM[0], marker)

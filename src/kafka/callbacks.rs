@@ -1,6 +1,6 @@
 //! What librdkafka calls on its own threads: for each line of its log, before and after each login, and for each token.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
@@ -24,6 +24,7 @@ thread_local! {
     /// Where this thread last connected to. Each connection has a thread of its own, and only the lookup of its name is
     /// told the address: the other callbacks know a coordinator's connection by its role.
     static ADDRESS: RefCell<String> = const { RefCell::new(String::new()) };
+    static IS_LOGGING_IN: Cell<bool> = const { Cell::new(false) };
 }
 
 /// What librdkafka's callbacks need, and what is learnt of the cluster on the way.
@@ -217,9 +218,12 @@ unsafe extern "C" fn note_state(
 ) -> Code {
     // SAFETY: the opaque pointer is the handle's context, and librdkafka passes a valid string.
     let (context, state) = unsafe { (&*opaque.cast::<Context>(), text(state)) };
-    if state == "UP" {
-        ADDRESS.with_borrow(|address| context.note_login(address));
-    }
+    let was_logging_in = IS_LOGGING_IN.replace(state.starts_with("AUTH_"));
+    ADDRESS.with_borrow(|address| match &*state {
+        "UP" => context.note_login(address),
+        "DOWN" if was_logging_in => context.change_pace(|pace| pace.note_broken_login(address, Instant::now())),
+        _ => {}
+    });
     OK
 }
 
@@ -279,12 +283,16 @@ mod tests {
     #[test]
     fn a_new_password_lets_the_connections_that_wait_go_at_once() {
         let client = Client::new(Kind::Producer, &Properties::default(), Arc::default(), None).unwrap();
-        let (context, refused_at) = (client.context(), Instant::now() + Duration::from_mins(5));
+        let (context, refused_at) = (client.context(), Instant::now() + Duration::from_mins(2));
         context.change_pace(|pace| pace.note_refusal("a:1", refused_at));
+        // The connection forgets this one as it takes its turn, and then lets go of the lock only to wait.
+        context.change_pace(|pace| pace.note_refusal("b:1", Instant::now() - Duration::from_mins(2)));
+        let before = lock(&context.login_pace).clone();
         std::thread::scope(|scope| {
             let connection = scope.spawn(|| context.await_turn("a:1"));
-            std::thread::sleep(Duration::from_millis(20));
-            assert!(!connection.is_finished());
+            while *lock(&context.login_pace) == before {
+                std::thread::yield_now();
+            }
             client.set_login("user", "new").unwrap();
             assert!(!connection.join().unwrap());
         });

@@ -18,9 +18,17 @@ use crate::telemetry::may_log;
 /// The partition and offset of a record that the broker has.
 pub(super) type Written = Result<(i32, i64), Error>;
 
-/// Each partition's acknowledgements would wake their thread anew. While a flush waits for more records than this, they gather.
 const MANY_DUE: usize = 64;
 const ACK_GATHERING: Duration = Duration::from_millis(2);
+
+/// How a link takes its acknowledgements.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Acks {
+    AtOnce,
+    /// For records that are flushed together. Each partition's would wake their thread anew, so while many are due, they
+    /// gather for a moment.
+    Gathered,
+}
 
 pub(super) struct Link {
     queue: Queue,
@@ -59,14 +67,13 @@ fn memory(bytes: Option<&[u8]>) -> Memory {
 }
 
 impl Link {
-    /// `is_flushed_whole` if nobody waits for one record, but only for all that are queued.
-    pub fn start(client: Client, generation: u64, is_flushed_whole: bool) -> Result<Arc<Self>, Error> {
+    pub fn start(client: Client, generation: u64, acks: Acks) -> Result<Arc<Self>, Error> {
         // SAFETY: the getter gives a reference of our own, and the queue is declared, and so dropped, before the client.
         let queue = unsafe { client.queue(rd::rd_kafka_queue_get_main) }?;
         let link = Arc::new(Self { queue, client, generation, unanswered: AtomicUsize::new(0) });
         let served = link.clone();
         let thread = std::thread::Builder::new().name("acks".into());
-        thread.spawn(move || served.serve(is_flushed_whole)).map_err(|error| Error::new(error.to_string()))?;
+        thread.spawn(move || served.serve(acks)).map_err(|error| Error::new(error.to_string()))?;
         Ok(link)
     }
 
@@ -137,7 +144,7 @@ impl Link {
     }
 
     /// Takes acknowledgements until nobody else holds this link and none is due.
-    fn serve(self: Arc<Self>, is_flushed_whole: bool) {
+    fn serve(self: Arc<Self>, acks: Acks) {
         while Arc::strong_count(&self) > 1 || self.unanswered.load(Relaxed) > 0 {
             let Some(event) = self.queue.poll(Duration::from_secs(5)) else { continue };
             let mut answered = 0;
@@ -154,7 +161,7 @@ impl Link {
                 answered += 1;
             }
             let due = self.unanswered.fetch_sub(answered, Relaxed) - answered;
-            if is_flushed_whole && due > MANY_DUE && self.queue.len() == 0 {
+            if acks == Acks::Gathered && due > MANY_DUE && self.queue.len() == 0 {
                 std::thread::sleep(ACK_GATHERING);
             }
             if let Err(error) = event.check()

@@ -7,16 +7,19 @@ use std::time::{Duration, Instant};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A refusal says nothing of an address that has not been tried for this long.
-const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
+/// librdkafka tells of a refusal that repeats only every 30 s, so one is remembered for longer than that.
+const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 
-/// librdkafka tells of a refusal that repeats only every 30 s, so one is taken to last until a login works.
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct LoginPace {
-    by_address: HashMap<String, Refusing>,
+    /// By address: when each broker last refused a login.
+    refused_at: HashMap<String, Instant>,
+    /// For those of them that have taken none since.
+    pauses: HashMap<String, Pauses>,
 }
 
-struct Refusing {
+#[derive(Clone, PartialEq)]
+struct Pauses {
     since: Instant,
     /// When the latest connection may begin, or began.
     turn: Instant,
@@ -24,34 +27,49 @@ struct Refusing {
 
 impl LoginPace {
     pub fn note_refusal(&mut self, address: &str, now: Instant) {
-        self.by_address.entry(address.into()).or_insert(Refusing { since: now, turn: now });
+        self.refused_at.insert(address.into(), now);
+        self.pauses.entry(address.into()).or_insert(Pauses { since: now, turn: now });
+    }
+
+    /// A connection has ended in the middle of its login. After a refusal, that is one more, which librdkafka may not tell of.
+    /// Otherwise it may be librdkafka that has lost interest.
+    pub fn note_broken_login(&mut self, address: &str, now: Instant) {
+        self.forget_old_refusals(now);
+        if self.refused_at.contains_key(address) {
+            self.note_refusal(address, now);
+        }
     }
 
     pub fn note_login(&mut self, address: &str) {
-        self.by_address.remove(address);
+        self.pauses.remove(address);
     }
 
     /// The next login is likely to work, wherever it goes.
     pub fn end_pauses(&mut self) {
-        self.by_address.clear();
+        self.pauses.clear();
     }
 
     pub fn is_pausing(&self, address: &str) -> bool {
-        self.by_address.contains_key(address)
+        self.pauses.contains_key(address)
     }
 
     /// When a connection to this address may begin. `None` if it follows no refusal, and may begin at once.
     ///
     /// The pause is as long as the refusals have lasted, so the tries come at about 0, 1, 2, 4, 8, 16 and 26 s.
     pub fn take_turn(&mut self, address: &str, now: Instant) -> Option<Instant> {
-        self.by_address.retain(|_, refusing| now < refusing.turn + FORGOTTEN_AFTER);
-        let Refusing { since, turn } = self.by_address.get_mut(address)?;
+        self.forget_old_refusals(now);
+        let Pauses { since, turn } = self.pauses.get_mut(address)?;
         // A broker's second connection, as the group's coordinator, shares the turn that the first waits for.
         if *turn <= now {
             let pause = turn.duration_since(*since).clamp(FIRST_PAUSE, LONGEST_PAUSE);
             *turn = now.max(*turn + pause);
         }
         Some(*turn)
+    }
+
+    fn forget_old_refusals(&mut self, now: Instant) {
+        self.refused_at.retain(|_, refused_at| now < *refused_at + REMEMBERED_FOR);
+        self.pauses.retain(|address, _| self.refused_at.contains_key(address));
     }
 }
 
@@ -79,10 +97,27 @@ mod tests {
     }
 
     #[test]
-    fn other_brokers_and_much_later_connections_do_not_wait() {
+    fn other_brokers_do_not_wait() {
         let (mut pace, start) = refused_by("a:1");
         assert_eq!(pace.take_turn("b:1", start), None);
-        assert_eq!(pace.take_turn("a:1", start + FORGOTTEN_AFTER), None);
+    }
+
+    #[test]
+    fn the_pauses_end_if_connections_fail_for_another_cause() {
+        let (mut pace, start) = refused_by("a:1");
+        let turns = std::iter::successors(Some(start), |&now| pace.take_turn("a:1", now));
+        assert_eq!(turns.take(100).last(), Some(start + Duration::from_secs(66)));
+    }
+
+    #[test]
+    fn a_broken_login_counts_only_after_a_refusal() {
+        let (mut pace, start) = refused_by("a:1");
+        pace.end_pauses();
+        let is_pausing = ["a:1", "b:1"].map(|address| {
+            pace.note_broken_login(address, start);
+            pace.is_pausing(address)
+        });
+        assert_eq!(is_pausing, [true, false]);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use rdkafka::bindings as rd;
 use tokio::sync::oneshot;
 
 use super::connector::Connector;
-use super::link::{Entry, Link, Written};
+use super::link::{Acks, Entry, Link, Written};
 use super::native::{Error, c_string};
 use super::properties::Kind;
 use super::topics::TopicConfig;
@@ -171,8 +171,9 @@ impl Producer {
         } else if self.keeps_order {
             fixed.push(("enable.gapless.guarantee", "true"));
         }
-        let defaults = if self.keeps_order { &[GATHERING][..] } else { &[] };
-        let link = Link::start(self.connector.client(Kind::Producer, defaults, &fixed)?, generation, self.keeps_order)?;
+        let (defaults, acks) =
+            if self.keeps_order { (&[GATHERING][..], Acks::Gathered) } else { (&[][..], Acks::AtOnce) };
+        let link = Link::start(self.connector.client(Kind::Producer, defaults, &fixed)?, generation, acks)?;
         links.insert(batching, link.clone());
         Ok(link)
     }

@@ -10,7 +10,7 @@ use rdkafka::bindings as rd;
 
 use super::connector::Connector;
 use super::consumer::Membership;
-use super::link::Link;
+use super::link::{Acks, Link};
 use super::native::{Code, Error, List, millis};
 use super::producer::{GATHERING, Sending, batch_size_within};
 use super::properties::{Kind, client_id, transaction_timeout};
@@ -71,8 +71,11 @@ impl Transactor {
             None => {
                 let batch_size = self.batch_size.to_string();
                 let fixed = [("transactional.id", &*self.id), ("batch.size", &batch_size)];
-                let link =
-                    Link::start(self.connector.client(Kind::Transactor, &[GATHERING], &fixed)?, generation, true)?;
+                let link = Link::start(
+                    self.connector.client(Kind::Transactor, &[GATHERING], &fixed)?,
+                    generation,
+                    Acks::Gathered,
+                )?;
                 self.unfinished = Some(rd::rd_kafka_init_transactions);
                 self.link.insert(link).clone()
             }

@@ -17,6 +17,8 @@ use crate::telemetry::may_log;
 
 /// How long a new group that starts from the log's end waits for a partition whose end cannot be had.
 const LEADER_PATIENCE: Duration = Duration::from_secs(10);
+/// If Kafka takes longer than this to answer, the app is asked again whether it is up.
+const APP_SEEN_LASTS: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
@@ -52,7 +54,8 @@ pub(super) async fn ask<T: Send + 'static>(
 pub(super) async fn prepare(
     settings: Arc<Settings>,
     consumer: Arc<Consumer>,
-    (app, app_is_up): (Arc<App>, Arc<AtomicBool>),
+    app: Arc<App>,
+    app_is_up: Arc<AtomicBool>,
     from_latest: bool,
 ) -> Subscription {
     let commit_start = async {
@@ -62,12 +65,22 @@ pub(super) async fn prepare(
             ask("cannot commit the start of a new group", &consumer, commit).await;
         }
     };
-    let await_app = async {
+    let await_app = || async {
+        app_is_up.store(false, Relaxed);
         persist("waiting for the app before joining the group", || app.check_ready()).await;
         app_is_up.store(true, Relaxed);
+        Instant::now()
     };
-    tokio::join!(commit_start, await_app);
-    ask("cannot look up kafka.topics", &consumer, move |client| client.subscription(&settings.kafka.topics)).await
+    let ((), mut app_seen_at) = tokio::join!(commit_start, await_app());
+    loop {
+        let settings = settings.clone();
+        let look_up = move |client: &Client| client.subscription(&settings.kafka.topics);
+        let subscription = ask("cannot look up kafka.topics", &consumer, look_up).await;
+        if app_seen_at.elapsed() < APP_SEEN_LASTS || app.check_ready().await.is_ok() {
+            return subscription;
+        }
+        app_seen_at = await_app().await;
+    }
 }
 
 /// Gives a new group its start on all partitions at once. From then on, a partition with no commit is a new one, and

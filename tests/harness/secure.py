@@ -196,7 +196,8 @@ def connect(
     """Starts a sidecar on a listener. Other keywords go in the section `kafka`."""
 
     def start(listener: str, start: bool = True, env: Mapping[str, str] | None = None, **settings: Any) -> Sidecar:
-        kafka = merge(PATIENT_SESSION, secure_kafka.settings(listener, **settings))
+        session = {} if settings.get("protocol") == "consumer" else PATIENT_SESSION
+        kafka = merge(session, secure_kafka.settings(listener, **settings))
         return sidecar(start, env, kafka=kafka, dead_letter={"topic": dead_letter_topic})
 
     return start

@@ -84,7 +84,7 @@ struct Gathered {
 pub(super) fn read(context: &Context, parcels: &mut [Parcel], headers: &HeaderMap, success: Success) -> Answer {
     let own_fault = |error: io::Error| Answer::Failed(Failure::new(Class::NotSent, error.to_string()));
     let Gathered { replies, values, failures } = match success.body.to_bytes() {
-        Ok(text) => match gather(context, parcels, (headers, &text), &success) {
+        Ok(text) => match gather(context, parcels, headers, &text, &success) {
             Ok(gathered) => gathered,
             Err(why) => return Answer::Failed(Failure::new(Class::Failed, why)),
         },
@@ -118,7 +118,8 @@ fn keep(values: &[u8], store: &Store) -> io::Result<Body> {
 fn gather(
     context: &Context,
     parcels: &[Parcel],
-    (headers, text): (&HeaderMap, &[u8]),
+    headers: &HeaderMap,
+    text: &[u8],
     success: &Success,
 ) -> Result<Gathered, &'static str> {
     let ids = context.ids(parcels);

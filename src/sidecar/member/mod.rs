@@ -238,8 +238,8 @@ impl Member {
     fn prepare(&mut self, consumer: Arc<Consumer>) {
         self.pipeline.set_consumer(Some(consumer.clone()));
         self.app_is_up = Arc::default();
-        let app = (self.pipeline.app.clone(), self.app_is_up.clone());
-        let prepared = group::prepare(self.settings.clone(), consumer.clone(), app, self.starts_from_latest);
+        let (app, app_is_up) = (self.pipeline.app.clone(), self.app_is_up.clone());
+        let prepared = group::prepare(self.settings.clone(), consumer.clone(), app, app_is_up, self.starts_from_latest);
         self.tasks.spawn(async { Done::Prepared(prepared.await) });
         if let Some(replies) = self.pipeline.replies.clone() {
             tokio::spawn(blocking(move || replies.start()));
