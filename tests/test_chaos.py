@@ -110,7 +110,8 @@ def test_no_fault_loses_a_reply_and_in_transactions_none_repeats_one(
     kafka.wait_no_transaction(reply_topic)
     found = replies.faults(kafka.stream(reply_topic), kafka.read_settled(dead_letter_topic), kafka.end_offsets(topic))
     print(f"those that the app rejects count as lost above; of the replies and dead letters: {found}")
-    assert found == Faults(repeated=0 if exactly_once else found.repeated)
+    allowed = Faults(repeated=0 if exactly_once else found.repeated)
+    assert found == allowed, replies.describe_repeats(kafka.stream(reply_topic))
 
 
 def test_the_tally_sees_each_kind_of_fault():

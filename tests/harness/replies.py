@@ -1,6 +1,7 @@
 """Apps that answer with replies, and what a `read_committed` reader makes of them."""
 
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from harness.app import Answer, Coordinates, Request
@@ -38,3 +39,25 @@ def faults(replies: Iterable[Record], letters: Iterable[Record], end_offsets: Ma
         partition, offset = (int(letter.header(f"dead-letter-{name}") or -1) for name in ("partition", "offset"))
         tally.append(Source(("", partition, offset), None))
     return tally.faults(end_offsets)
+
+
+def describe_repeats(replies: Iterable[Record]) -> str:
+    """For each source partition: which offsets have two replies, and when each set was made. It dates a fault in the logs."""
+    made_at: dict[Coordinates, int] = {}
+    repeats: dict[int, list[tuple[int, int, int]]] = {}
+    for reply in replies:
+        _, partition, offset = coordinates = source_of(reply).coordinates
+        if coordinates in made_at:
+            repeats.setdefault(partition, []).append((offset, made_at[coordinates], reply.timestamp))
+        made_at[coordinates] = reply.timestamp
+
+    def span(times: Iterable[int]) -> str:
+        shown = sorted(datetime.fromtimestamp(time / 1000, UTC).time().isoformat("milliseconds") for time in times)
+        return f"{shown[0]} to {shown[-1]}"
+
+    lines = []
+    for partition, found in sorted(repeats.items()):
+        offsets, first, second = zip(*found, strict=True)
+        where = f"partition {partition}: {len(found)} from offset {min(offsets)} to {max(offsets)}"
+        lines.append(f"{where}, made {span(first)} and {span(second)}")
+    return "\n".join(lines)
