@@ -1,5 +1,8 @@
 """What a `read_committed` reader sees through crashes, rebalances and refusals. See also test_chaos.py."""
 
+import threading
+import time
+
 import pytest
 
 from harness.app import HANG, REJECT, Answer
@@ -8,6 +11,7 @@ from harness.chunks import chunked, noise
 from harness.group import wait_shared
 from harness.kafka import Cluster, Record, numbered
 from harness.load import Faults, Load
+from harness.proxy import Api
 from harness.replies import answered, echo, faults
 from harness.secure import ALICE
 from harness.util import KIB, MIB, wait_until
@@ -216,6 +220,60 @@ class TestWhenATransactionsEndIsUnknown:
         start(kafka={"brokers": [proxy.bootstrap]})
 
         assert (count(), len(app.requests), proxy.hidden_endings) == (Faults(), 50, [])
+
+
+class TestATransactionWhoseOffsetsAreHeldUp:
+    @pytest.fixture
+    def kafka(self, proxied_kafka):
+        return proxied_kafka
+
+    @pytest.fixture
+    def hold_up(self, kafka, topic, app, start, proxy):
+        """Starts a sidecar, and returns it once its first offsets wait, with the event that lets them go."""
+
+        def hold_up(timeout_ms):
+            kafka.produce(topic, numbered(50))
+            app.handler, release = echo, threading.Event()
+            proxy.held_offsets = [release]
+            running = start(kafka={"brokers": [proxy.bootstrap]}, properties={"transaction.timeout.ms": timeout_ms})
+            wait_until(lambda: not proxy.held_offsets, "the first transaction's offsets")
+            return running, release
+
+        return hold_up
+
+    @pytest.mark.parametrize("protocol", ["consumer"])
+    def test_a_member_that_loses_and_regains_its_partition_meanwhile_repeats_nothing(self, hold_up, count, proxy):
+        running, release = hold_up(60_000)
+
+        proxy.fences_member = True
+        running.wait_log("partitions lost")
+        time.sleep(2)  # for it to join again, which shows nowhere until it takes the partition
+        release.set()
+
+        running.wait_assigned(1)
+        assert count() == Faults()
+
+    def test_it_is_given_up_at_its_timeout_and_made_again(self, hold_up, count):
+        running, release = hold_up(5000)
+
+        running.wait_log("outage", "replies")
+        assert count() == Faults()
+
+        release.set()
+        assert count() == Faults()
+
+    def test_it_is_given_up_too_if_the_coordinator_cannot_be_found(self, kafka, topic, app, start, count, proxy):
+        app.handler = echo
+        running = start(kafka={"brokers": [proxy.bootstrap]}, properties={"transaction.timeout.ms": 5000})
+        kafka.produce(topic, numbered(1))
+        assert count() == Faults()
+
+        proxy.hidden_apis = {Api.TXN_OFFSET_COMMIT, Api.FIND_COORDINATOR}
+        kafka.produce(topic, numbered(50))
+        running.wait_log("outage", "replies")
+
+        proxy.hidden_apis = set()
+        assert count() == Faults()
 
 
 class TestWithLittleRoomForTheLedger:

@@ -45,7 +45,8 @@ pub enum Rebalance {
 }
 
 /// A member's id and generation at one moment. The group refuses a commit that is made in the name of an earlier one.
-pub struct Membership(pub(super) Owned<rd::rd_kafka_consumer_group_metadata_t>);
+#[derive(Clone)]
+pub struct Membership(pub(super) Arc<Owned<rd::rd_kafka_consumer_group_metadata_t>>);
 
 type Wake = Box<dyn Fn() + Send + Sync>;
 
@@ -208,7 +209,7 @@ impl Consumer {
             // A commit that names no member is taken from anyone.
             let is_member = rd::rd_kafka_consumer_group_metadata_generation_id(copy.ptr()) > 0
                 && !text(rd::rd_kafka_consumer_group_metadata_member_id(copy.ptr())).is_empty();
-            (is_member && !self.assignment_lost()).then_some(Membership(copy))
+            (is_member && !self.assignment_lost()).then(|| Membership(Arc::new(copy)))
         }
     }
 

@@ -3,7 +3,7 @@
 //! rdkafka's safe producer takes a group's membership only from its own consumer, and its lists have no leader epochs. So this
 //! too goes through the bindings.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use rdkafka::bindings as rd;
@@ -20,6 +20,9 @@ use crate::telemetry::may_log;
 
 /// One of librdkafka's calls that take a timeout.
 type Call = unsafe extern "C" fn(*mut rd::rd_kafka_t, i32) -> *mut rd::rd_kafka_error_t;
+
+/// Lets a call that does keep to its timeout give its own error.
+const GRACE: Duration = Duration::from_secs(1);
 
 pub struct Transactor {
     connector: Arc<Connector>,
@@ -151,19 +154,17 @@ impl Transactor {
         Ok(())
     }
 
-    pub fn add_commits(&self, commits: &[&Commit], membership: &Membership) -> Result<(), Error> {
-        let link = self.link()?;
-        let list =
-            List::of(commits.iter().map(|commit| (&*commit.topic_partition, commit.bookmark, &*commit.metadata)))?;
-        // SAFETY: the list and the membership are copied, and the error is ours.
-        let added = unsafe {
-            let (client, timeout) = (link.client.ptr(), millis(self.timeout));
-            Error::check_owned(rd::rd_kafka_send_offsets_to_transaction(
-                client,
-                list.ptr(),
-                membership.0.ptr(),
-                timeout,
-            ))
+    /// librdkafka ignores this call's timeout while it waits for the group's coordinator, and may wait for ever for one that has
+    /// left the cluster. So the call is made on a thread that can be left behind, with its link.
+    pub fn add_commits(&mut self, commits: &[&Commit], membership: &Membership) -> Result<(), Error> {
+        let (link, timeout, (report, answer)) = (self.link()?, self.timeout, mpsc::channel());
+        let commits: Vec<Commit> = commits.iter().copied().cloned().collect();
+        let (own_link, membership) = (link.clone(), membership.clone());
+        let call = move || drop(report.send(send_offsets(&own_link, &commits, &membership, timeout)));
+        std::thread::Builder::new().spawn(call).map_err(|error| Error::new(error.to_string()))?;
+        let Ok(added) = answer.recv_timeout(timeout + GRACE) else {
+            self.disconnect();
+            return Err(Error::new("a transaction is given up, as the group's coordinator does not take its offsets"));
         };
         added.map_err(|error| self.explain(&link, error))
     }
@@ -188,5 +189,14 @@ impl Transactor {
         {
             link.purge();
         }
+    }
+}
+
+fn send_offsets(link: &Link, commits: &[Commit], membership: &Membership, timeout: Duration) -> Result<(), Error> {
+    let list = List::of(commits.iter().map(|commit| (&*commit.topic_partition, commit.bookmark, &*commit.metadata)))?;
+    // SAFETY: the list and the membership are copied, and the error is ours.
+    unsafe {
+        let (client, timeout) = (link.client.ptr(), millis(timeout));
+        Error::check_owned(rd::rd_kafka_send_offsets_to_transaction(client, list.ptr(), membership.0.ptr(), timeout))
     }
 }

@@ -1,6 +1,6 @@
 //! The one way through: records from the consumer into the engine, its actions out, their outcomes back in.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ use crate::engine::{
 };
 use crate::intake::Intake;
 use crate::kafka::{self, Connector, Consumer, Position, Rebalance, epoch_millis};
-use crate::payload::Whole;
+use crate::payload::{TopicPartition, Whole};
 use crate::registry::Registry;
 use crate::telemetry::{Metrics, may_log, summarise_repeats};
 
@@ -59,6 +59,8 @@ pub(super) struct Pipeline {
     failure: Option<anyhow::Error>,
     /// For the owner to answer, in order.
     rebalances: VecDeque<Rebalance>,
+    /// The partitions that the open transaction commits.
+    in_transaction: BTreeSet<Arc<TopicPartition>>,
     /// The time of this turn.
     now: Time,
     /// Whether a consumer may have something other than records.
@@ -103,6 +105,7 @@ impl Pipeline {
             encoding_error: None,
             failure: None,
             rebalances: VecDeque::new(),
+            in_transaction: BTreeSet::new(),
             now: Time::ZERO,
             control_waiting: false,
             events,
@@ -153,8 +156,13 @@ impl Pipeline {
         waker(&self.sender)
     }
 
+    /// A partition that comes back waits for the end of our own transaction for it. Under KIP-848 a member that joins again may
+    /// keep its id and epoch, so the group would still take that transaction's commit, after we had read the one before.
     pub fn next_rebalance(&mut self) -> Option<Rebalance> {
-        self.rebalances.pop_front()
+        self.rebalances.pop_front_if(|rebalance| match rebalance {
+            Rebalance::Assign(assigned) => !assigned.iter().any(|name| self.in_transaction.contains(name)),
+            Rebalance::Revoke(_) => true,
+        })
     }
 
     pub fn now(&self) -> Time {
@@ -268,7 +276,10 @@ impl Pipeline {
             Event::Answered(answered) => self.handle_answered(answered),
             Event::Encoded(request, answer) => self.engine.handle_answer(request, &answer, self.now),
             Event::NotEncoded(request, answer, error) => self.handle_not_encoded(request, answer, error),
-            Event::Written(written) => self.engine.handle_written(written, self.now),
+            Event::Written(written) => {
+                self.in_transaction.clear();
+                self.engine.handle_written(written, self.now);
+            }
             Event::Decoded(results) => {
                 results.into_iter().for_each(|(ticket, result)| self.handle_decoded(ticket, result))
             }
@@ -373,6 +384,7 @@ impl Pipeline {
         let committer = consumer.and_then(|consumer| {
             Some(Committer { consumer: Arc::downgrade(consumer), membership: consumer.membership()? })
         });
+        self.in_transaction.extend(write.commits.iter().map(|commit| commit.topic_partition.clone()));
         self.spawn(blocking(move || Event::Written(replies.write(&write, committer))));
     }
 

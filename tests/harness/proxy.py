@@ -25,14 +25,17 @@ class Api(IntEnum):
     METADATA = 3
     OFFSET_COMMIT = 8
     OFFSET_FETCH = 9
+    FIND_COORDINATOR = 10
     DESCRIBE_GROUPS = 15
     API_VERSIONS = 18
     INIT_PRODUCER_ID = 22
     OFFSET_FOR_LEADER_EPOCH = 23
     END_TXN = 26
+    TXN_OFFSET_COMMIT = 28
     DESCRIBE_CONFIGS = 32
     SASL_AUTHENTICATE = 36
     DESCRIBE_CLUSTER = 60
+    CONSUMER_GROUP_HEARTBEAT = 68
     CONSUMER_GROUP_DESCRIBE = 69
 
 
@@ -42,6 +45,7 @@ LAST_VERSION_WITH_NAMES: dict[int, int] = {Api.PRODUCE: 12, Api.FETCH: 12, Api.O
 OPERATIONS_LEFT_OUT = -(2**31)
 UNSUPPORTED_FOR_MESSAGE_FORMAT = 43
 UNKNOWN_SERVER_ERROR = -1
+FENCED_MEMBER_EPOCH = 110
 
 
 class Route(NamedTuple):
@@ -115,6 +119,10 @@ class Proxy:
         self.hidden_apis: set[int] = set()
         self.refused_codecs: set[str] = set()
         self.hidden_endings: list[bool] = []  # whether each next transaction really commits; its client hears an error
+        self.held_offsets: list[threading.Event] = []  # each next transaction's offsets wait here for their event
+        self.fences_member = (
+            False  # the next heartbeat of the protocol `consumer` is told so, though the group keeps it
+        )
 
         self.connections: Counter[int] = Counter()  # by broker
         self.codecs: dict[str, set[str]] = {}  # of the batches produced, by topic
@@ -177,6 +185,11 @@ class Proxy:
             elif request.api == Api.END_TXN and request.refused:
                 message.take(4)  # throttle time
                 message.overwrite(2, UNKNOWN_SERVER_ERROR)
+            elif request.api == Api.CONSUMER_GROUP_HEARTBEAT and self.fences_member:
+                self.fences_member = False
+                message.skip_tags()
+                message.take(4)  # throttle time
+                message.overwrite(2, FENCED_MEMBER_EPOCH)
             elif request.refused:
                 _refuse_batch(message)
             time.sleep(self.delay)
@@ -194,6 +207,8 @@ class Proxy:
             return False
         if api == Api.FETCH:
             self._note_fetch(version, request)
+        elif api == Api.TXN_OFFSET_COMMIT and self.held_offsets:
+            self.held_offsets.pop(0).wait(90)
         elif api == Api.SASL_AUTHENTICATE:
             self.logins.append(bytes(request.data[request.at :]))
         elif api == Api.DESCRIBE_GROUPS and version >= 3 and self.no_authorized_operations:

@@ -42,7 +42,7 @@ def faults(replies: Iterable[Record], letters: Iterable[Record], end_offsets: Ma
 
 
 def describe_repeats(replies: Iterable[Record]) -> str:
-    """For each source partition: which offsets have two replies, and when each set was made. It dates a fault in the logs."""
+    """Which offsets of each partition have two replies, and when each set was made, to find the fault in the logs."""
     made_at: dict[Coordinates, int] = {}
     repeats: dict[int, list[tuple[int, int, int]]] = {}
     for reply in replies:
